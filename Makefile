@@ -1,0 +1,31 @@
+PYTHON ?= python3
+DEMO := .venv-demo
+DEV := .venv
+
+.PHONY: demo test lint bench
+
+demo: $(DEMO)/installed
+	test -f data/demo/dataset_description.json || $(DEMO)/bin/groupica simulate data/demo
+	$(DEMO)/bin/groupica run data/demo.yaml
+
+test: $(DEV)/installed
+	$(DEV)/bin/pytest -q -n 2
+
+lint: $(DEV)/installed
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/mypy
+
+# BENCH picks suites, for example: make bench BENCH="solvers scaling"
+bench: $(DEV)/installed
+	$(DEV)/bin/python -m benchmarks $(BENCH)
+
+$(DEMO)/installed: pyproject.toml
+	$(PYTHON) -m venv $(DEMO)
+	$(DEMO)/bin/pip install -q -e .
+	touch $@
+
+$(DEV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(DEV)
+	$(DEV)/bin/pip install -q -e ".[dev]"
+	touch $@

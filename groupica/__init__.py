@@ -1,0 +1,39 @@
+"""Group independent component analysis of fMRI."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["Config", "GroupICA", "GroupICAError", "Results", "check", "load", "run", "simulate", "unmix"]
+
+if TYPE_CHECKING:
+    from groupica.config import Config
+    from groupica.errors import GroupICAError
+    from groupica.estimator import GroupICA
+    from groupica.ica import unmix
+    from groupica.pipeline import check, run
+    from groupica.results import Results, load
+    from groupica.simulation import simulate
+
+# Names load on first use, so that importing the package costs nothing.
+_HOMES = {
+    "Config": "config",
+    "GroupICA": "estimator",
+    "GroupICAError": "errors",
+    "Results": "results",
+    "check": "pipeline",
+    "load": "results",
+    "run": "pipeline",
+    "simulate": "simulation",
+    "unmix": "ica",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'groupica' has no attribute {name!r}")
+    return getattr(import_module(f"groupica.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

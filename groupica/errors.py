@@ -1,0 +1,50 @@
+"""Mistakes that the user can mend, and the wording that they share."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class GroupICAError(ValueError):
+    """A problem with the input or the settings. The message names the cause and the remedy."""
+
+
+class Problems:
+    """Collects errors so that all of them are reported at once."""
+
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+
+    def add(self, message: str) -> None:
+        self.messages.append(message)
+
+    @contextmanager
+    def collect(self) -> Iterator[None]:
+        try:
+            yield
+        except GroupICAError as error:
+            self.add(str(error))
+
+    def raise_any(self, most: int = 12) -> None:
+        messages = list(dict.fromkeys(self.messages))
+        if len(messages) == 1:
+            raise GroupICAError(messages[0])
+        if messages:
+            lines = [f"{len(messages)} problems:", *(f"- {message}" for message in messages[:most])]
+            if len(messages) > most:
+                lines.append(f"... and {len(messages) - most} more; `groupica check` lists them all.")
+            raise GroupICAError("\n".join(lines))
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    choices = list(choices)
+    close = get_close_matches(word, choices, n=1)
+    if close:
+        return f"Did you mean '{close[0]}'?"
+    return f"The choices are: {listing(choices, 14)}." if choices else ""

@@ -1,0 +1,90 @@
+"""FastICA (Hyvärinen 1999), parallel and by deflation."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from groupica.ica.samples import Samples, row_sums
+from groupica.ica.solution import Options, Solution
+from groupica.linalg import Array, mix, orthogonalize
+
+# A contrast overwrites the sources with g(s), and also returns each row's sum of g'(s).
+Contrast = Callable[[Array], tuple[Array, Array]]
+
+
+def _logcosh(sources: Array) -> tuple[Array, Array]:
+    tanh = np.tanh(sources, out=sources)
+    return tanh, sources.shape[1] - np.vecdot(tanh, tanh)
+
+
+def _exp(sources: Array) -> tuple[Array, Array]:
+    squares = sources * sources
+    bell = np.exp(np.minimum(squares, 100) * -0.5)  # clipped, as denormal numbers are slow
+    sources *= bell
+    return sources, row_sums(bell) - np.vecdot(squares, bell)
+
+
+def _cube(sources: Array) -> tuple[Array, Array]:
+    squares = sources * sources
+    sources *= squares
+    return sources, 3 * row_sums(squares)
+
+
+CONTRASTS: dict[str, Contrast] = {"logcosh": _logcosh, "exp": _exp, "cube": _cube}
+
+
+def fastica(samples: Samples, options: Options, rng: np.random.Generator) -> Solution:
+    contrast = CONTRASTS[options.contrast]
+    iterate = partial(_iterate, samples, contrast, options.tolerance or 1e-6, options.max_iter)
+    if options.mode == "parallel":
+        return iterate(rough_rotation(samples, rng, contrast), orthogonalize)
+    found = np.empty((0, samples.n_signals))
+    fits = []
+    for start in rng.standard_normal((samples.n_signals, 1, samples.n_signals)):
+        project = partial(_deflate, found)
+        fits.append(iterate(project(start), project))
+        found = np.r_[found, fits[-1].unmixing]
+    return Solution(found, all(fit.converged for fit in fits), max(fit.n_iter for fit in fits))
+
+
+def rough_rotation(samples: Samples, rng: np.random.Generator, contrast: Contrast = _logcosh) -> Array:
+    """A cheap start for any solver: a few parallel steps from a random rotation, on part of the data."""
+    subset = samples.subset(rng)
+    whitener = subset.whitener()
+    white = Samples(mix(whitener, subset.data[...]), samples.pool)
+    start = orthogonalize(rng.standard_normal(whitener.shape))
+    return orthogonalize(_iterate(white, contrast, 1e-3, 30, start, orthogonalize).unmixing @ whitener)
+
+
+def _deflate(found: Array, row: Array) -> Array:
+    row = row - row @ found.T @ found
+    return row / np.linalg.norm(row)
+
+
+def _iterate(
+    samples: Samples,
+    contrast: Contrast,
+    tolerance: float,
+    max_iter: int,
+    rows: Array,
+    project: Callable[[Array], Array],
+) -> Solution:
+    def kernel(block: Array) -> list[Array]:
+        g, slope = contrast(mix(rows, block))
+        return [g @ block.T, slope]
+
+    damping, last_move = 1.0, np.zeros_like(rows)
+    for n_iter in range(1, max_iter + 1):
+        moments, slope = samples.mean(kernel)
+        target = project(moments - slope[:, None] * rows)
+        cosines = np.vecdot(target, rows)
+        target *= np.where(cosines < 0, -1, 1)[:, None]
+        if 1 - np.abs(cosines).min() < tolerance:
+            return Solution(target, True, n_iter)
+        # The plain iteration can swing between two points; shorter steps settle it.
+        move = target - rows
+        swings = n_iter > 30 and np.vdot(move, last_move) < 0
+        damping = max(damping / 2, 0.05) if swings else min(damping * 1.1, 1.0)
+        rows, last_move = target if damping == 1 else project(rows + damping * move), move
+    return Solution(rows, False, max_iter)

@@ -1,0 +1,36 @@
+"""Gradient ascent on the sum of absolute excess kurtoses, over rotations of the white data."""
+
+import numpy as np
+
+from groupica.ica.samples import Samples
+from groupica.ica.solution import Options, Solution
+from groupica.linalg import Array, mix, orthogonalize
+
+
+def kurtosis(samples: Samples, options: Options, rng: np.random.Generator) -> Solution:
+    rotation = orthogonalize(rng.standard_normal((samples.n_signals,) * 2))
+    value, direction = _evaluate(samples, rotation)
+    rate = 1.0
+    for n_iter in range(options.max_iter):
+        if np.abs(direction).max() < (options.tolerance or 1e-4):
+            return Solution(rotation, True, n_iter)
+        trial = orthogonalize(rotation + rate * direction @ rotation)
+        trial_value, trial_direction = _evaluate(samples, trial)
+        if trial_value > value * (1 - 1e-7) and np.vdot(direction, trial_direction + direction / 2) > 0:
+            rotation, value, direction, rate = trial, trial_value, trial_direction, min(rate * 1.25, 4.0)
+        else:
+            rate /= 2
+    return Solution(rotation, False, options.max_iter)
+
+
+def _evaluate(samples: Samples, rotation: Array) -> tuple[float, Array]:
+    """The objective and its gradient, scaled so that one rate suits sources of any kurtosis."""
+
+    def kernel(block: Array) -> list[Array]:
+        sources = mix(rotation, block)
+        return [(sources * sources * sources) @ sources.T]
+
+    (moments,) = samples.mean(kernel)
+    excess = np.diag(moments) - 3
+    gradient = np.sign(excess)[:, None] * moments
+    return np.abs(excess).sum(), (gradient - gradient.T) / (np.abs(excess) + np.abs(excess)[:, None] + 0.1)

@@ -1,0 +1,43 @@
+"""Bell and Sejnowski's stochastic natural-gradient rule, with an annealed learning rate."""
+
+import numpy as np
+
+from groupica.ica.likelihood import Likelihood
+from groupica.ica.samples import row_sums
+from groupica.linalg import Array, spans
+
+ANNEALING = 0.9
+TURN = 0.5  # the cosine of 60 degrees
+
+
+def descend(
+    likelihood: Likelihood, start: Array, tolerance: float, max_iter: int, rng: np.random.Generator
+) -> tuple[Array, bool, int]:
+    """Passes over shuffled mini-batches until one changes the weights by less than the tolerance."""
+    data = likelihood.samples.data[...]
+    n, size = data.shape
+    batch = max(1, int(np.sqrt(size / 3)))
+    # The rate is for batch means; it starts where GIFT's does unless that would diverge.
+    rate = min(0.015 / np.log(max(n, 2)) * batch, 0.2)
+    point, reference = start, None
+    for n_iter in range(1, max_iter + 1):
+        before = point
+        shuffled = np.take(data, rng.permutation(size), axis=1)
+        with np.errstate(all="ignore"):
+            for span in spans(size - size % batch, batch):
+                sources = point[:, :-1] @ shuffled[:, span]
+                _, score = likelihood.density.evaluate(sources + point[:, -1:])
+                step = np.c_[np.eye(n) - score @ sources.T / batch, -row_sums(score) / batch]
+                point = likelihood.move(point, rate * step)
+        if not np.abs(point).max() < 1e8:
+            point, reference, rate = start, None, rate / 2
+            continue
+        change = (point - before)[:, :-1]
+        if np.square(change).sum() < tolerance:
+            return point, True, n_iter
+        change /= np.linalg.norm(change)
+        if reference is None:
+            reference = change
+        elif np.vdot(change, reference) < TURN:
+            reference, rate = change, rate * ANNEALING
+    return point, False, max_iter

@@ -1,0 +1,48 @@
+"""ICASSO (Himberg, Hyvärinen and Esposito 2004): how well each component repeats across restarts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from groupica.linalg import Array
+
+RELIABLE = 0.7
+
+
+@dataclass(frozen=True)
+class Stability:
+    clusters: Array  # (restarts, N): the cluster of each estimate
+    index: Array  # (N,) by cluster: mean similarity inside it, less that to everything outside
+    scores: Array  # (restarts,): how near each restart comes to the reliable clusters' centres
+
+
+def similarity_of(unmixings: Array) -> Array:
+    """|r| between the sources of (restarts, N, N) unmixing matrices that apply to the same white data."""
+    rows = np.concatenate(list(unmixings))
+    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.abs(rows @ rows.T)
+
+
+def icasso(similarity: Array, n_components: int) -> Stability:
+    """Clusters all restarts' estimates by average linkage; `similarity` is ordered restart by restart."""
+    from scipy.cluster.hierarchy import linkage
+
+    total = len(similarity)
+    tree = linkage(np.maximum(1 - similarity, 0)[np.triu_indices(total, 1)], "average")
+    groups = {i: [i] for i in range(total)}
+    for step, (a, b) in enumerate(tree[: total - n_components, :2].astype(int)):
+        groups[total + step] = groups.pop(a) + groups.pop(b)
+
+    clusters = np.empty(total, int)
+    index, nearness = np.zeros(n_components), np.zeros((n_components, total // n_components))
+    for cluster, members in enumerate(sorted(groups.values(), key=min)):
+        clusters[members] = cluster
+        size, inside = len(members), similarity[np.ix_(members, members)]
+        if size > 1:  # an estimate that appears once has no stability
+            outside = (similarity[members].sum() - inside.sum()) / max(size * (total - size), 1)
+            index[cluster] = (inside.sum() - inside.trace()) / (size * (size - 1)) - outside
+        centre = inside[inside.sum(axis=1).argmax()]
+        np.maximum.at(nearness[cluster], np.array(members) // n_components, centre)
+    reliable = index >= RELIABLE
+    scores = nearness[reliable if reliable.any() else slice(None)].mean(axis=0)
+    return Stability(clusters.reshape(-1, n_components), index, scores)

@@ -1,0 +1,94 @@
+"""Linear algebra that several stages share. Matrices have voxels, or samples, on the last axis."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# float32 products leave errors of about 1e-7 of the largest eigenvalue.
+RANK_TOLERANCE = {np.dtype("float32"): 5e-7, np.dtype("float64"): 1e-12}
+
+
+class Matrix(Protocol):
+    """An array, or anything that slices like one, such as a matrix on disk."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, index: Any, /) -> Array: ...
+
+    def __setitem__(self, index: Any, value: Array, /) -> None: ...
+
+
+Smoother = Callable[[Array], Array]
+
+
+def spans(length: int, width: int) -> list[slice]:
+    width = max(1, width)
+    return [slice(start, min(start + width, length)) for start in range(0, length, width)]
+
+
+def column_blocks(matrix: Matrix, width: int = 2048) -> list[slice]:
+    return spans(matrix.shape[-1], width)
+
+
+def principal_axes(covariance: Array, tolerance: float) -> tuple[Array, Array]:
+    """Eigenvalues above `tolerance` times the largest, descending, and their vectors as columns."""
+    values, vectors = np.linalg.eigh(covariance.astype(np.float64))
+    kept = np.flatnonzero(values > max(values[-1], 0) * tolerance)[::-1]
+    vectors = vectors[:, kept]
+    # LAPACK's signs depend on rounding; fix them so that results repeat.
+    peaks = vectors[np.abs(vectors).argmax(axis=0), np.arange(len(kept))]
+    return values[kept], vectors * np.sign(peaks)
+
+
+def inner(a: Array, b: Array) -> Array:
+    """a @ b.T, multiplied in the arrays' own precision and summed over blocks in float64."""
+    total = np.zeros((len(a), len(b)))
+    for block in column_blocks(a, 8192):
+        total += a[:, block] @ b[:, block].T
+    return total
+
+
+def mix(weights: Array, rows: Array) -> Array:
+    """weights @ rows, without promoting the large matrix to float64."""
+    return weights.astype(rows.dtype) @ rows
+
+
+def orthogonalize(matrix: Array) -> Array:
+    """The nearest matrix with orthonormal rows."""
+    left, _, right = np.linalg.svd(matrix, full_matrices=False)
+    return left @ right
+
+
+def column_basis(columns: Array, tolerance: float = 1e-9) -> Array:
+    """An orthonormal basis of the columns' span, whatever their units."""
+    left, singular, _ = np.linalg.svd(columns * reciprocal(np.linalg.norm(columns, axis=0)), False)
+    return left[:, singular > tolerance]
+
+
+def reciprocal(values: Array) -> Array:
+    """1 / values, and 0 where they are not positive."""
+    values = np.asarray(values)
+    return np.divide(1, values, out=np.zeros(values.shape, np.result_type(values, 1.0)), where=values > 0)
+
+
+def zscore(values: Array, axis: int = -1) -> Array:
+    """Zero mean and unit sample variance along an axis; constant series become 0."""
+    centred = values - values.mean(axis=axis, keepdims=True)
+    squares = np.square(centred).sum(axis=axis, keepdims=True)
+    centred *= reciprocal(np.sqrt(squares / max(values.shape[axis] - 1, 1)))
+    return centred
+
+
+def correlate(a: Array, b: Array) -> Array:
+    """Pearson's r between each row of `a` and each row of `b`."""
+    return inner(zscore(a), zscore(b)) / (a.shape[1] - 1)
+
+
+def skew_signs(rows: Array) -> Array:
+    """The sign that gives each zero-mean row a positive skew."""
+    return np.where(np.einsum("ij,ij,ij->i", rows, rows, rows) < 0, -1.0, 1.0)
