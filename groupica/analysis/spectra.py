@@ -1,0 +1,56 @@
+"""Multitaper spectra, and the two summaries of them that tell networks from noise (Allen et al. 2011)."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from groupica.linalg import Array, reciprocal
+from groupica.stages.clean import remove_span, trend
+
+TAPERS, BANDWIDTH = 5, 3
+LOW, HIGH = 0.10, 0.15  # Hz
+
+
+def multitaper(timecourses: Array, tr: float, frames: Array | None = None) -> tuple[Array, Array]:
+    """Frequencies in Hz, and (frequencies, N) power that sums to 1. Gaps in `frames` are interpolated."""
+    if frames is not None and frames[-1] - frames[0] >= len(frames):
+        every = np.arange(frames[0], frames[-1] + 1)
+        timecourses = np.column_stack([np.interp(every, frames, column) for column in timecourses.T])
+    length = len(timecourses)
+    detrended = remove_span(timecourses, trend(np.arange(length)))
+    size = 1 << (length - 1).bit_length()
+    transforms = np.fft.rfft(slepians(length)[:, :, None] * detrended, size, axis=1)
+    power = (transforms.real**2 + transforms.imag**2).sum(axis=0)
+    return np.fft.rfftfreq(size, tr), power * reciprocal(power.sum(axis=0))
+
+
+@lru_cache(maxsize=32)
+def slepians(length: int) -> Array:
+    """The tapers, by their tridiagonal eigenproblem: scipy.signal takes longer to import than this to run."""
+    t = np.arange(length)
+    diagonal = ((length - 1) / 2 - t) ** 2 * np.cos(2 * np.pi * BANDWIDTH / length)
+    matrix = np.diag(diagonal) + np.diag(t[1:] * (length - t[1:]) / 2, -1)
+    return np.linalg.eigh(matrix)[1][:, : -TAPERS - 1 : -1].T.copy()
+
+
+def low_high_ratio(frequencies: Array, power: Array) -> Array:
+    """Power below 0.10 Hz over power above 0.15 Hz, GIFT's "fALFF". NaN where the TR is too long for it."""
+    low, high = frequencies < LOW, frequencies > HIGH
+    if min(low.sum(), high.sum()) < 2:
+        return np.full(power.shape[1:], np.nan)
+    below, above = (np.trapezoid(power[band], frequencies[band], axis=0) for band in (low, high))
+    return below * reciprocal(above)
+
+
+def dynamic_range(power: Array) -> Array:
+    """The peak, less the minimum at frequencies above it."""
+    beyond = np.arange(len(power))[:, None] >= power.argmax(axis=0)
+    return power.max(axis=0) - np.where(beyond, power, np.inf).min(axis=0)
+
+
+def rebin(frequencies: Array, power: Array, edges: Array) -> Array:
+    """The share of the power between each two edges, which lets runs of any length and TR be compared."""
+    half = (frequencies[1] - frequencies[0]) / 2
+    bounds = np.clip(np.r_[frequencies - half, frequencies[-1] + half], 0, frequencies[-1])
+    overlap = np.minimum(edges[1:, None], bounds[1:]) - np.maximum(edges[:-1, None], bounds[:-1])
+    return np.maximum(overlap, 0) / np.diff(bounds) @ power

@@ -1,0 +1,169 @@
+"""Mass-univariate linear models: t and F tests, effect sizes, FDR and permutation FWE."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from groupica.linalg import Array, Matrix, column_basis, reciprocal, spans
+
+BLOCK_CELLS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """That the coefficients of the `tested` columns are 0, given the `nuisance` columns.
+
+    With `subjects`, rows are repeated measures: each subject has its own intercept, and rows are
+    exchanged only within a subject.
+    """
+
+    tested: Array  # (rows, q)
+    nuisance: Array  # (rows, p)
+    subjects: Array | None = None
+
+    def centred(self, values: Array) -> Array:
+        if self.subjects is None:
+            return values
+        _, index, counts = np.unique(self.subjects, return_inverse=True, return_counts=True)
+        sums = np.zeros((len(counts), values.shape[1]))
+        np.add.at(sums, index, values)
+        return values - (sums / counts[:, None])[index]
+
+    def on_rows(self, rows: Array) -> "Hypothesis":
+        return Hypothesis(
+            self.tested[rows], self.nuisance[rows], None if self.subjects is None else self.subjects[rows]
+        )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One value a feature. `effect`, `t` and `cohens_d` are NaN when several columns are tested together."""
+
+    effect: Array
+    t: Array
+    f: Array
+    df: Array
+    cohens_d: Array
+    partial_eta2: Array
+    p: Array
+    q: Array
+    p_fwe: Array
+
+
+def fit_features(features: Matrix, hypothesis: Hypothesis, permutations: int = 0, seed: int = 0) -> Outcome:
+    """Outcome each column of (rows, features), on the rows where it is not NaN.
+
+    q is Benjamini and Hochberg's. p_fwe compares each p with the smallest in each of `permutations`
+    Freedman-Lane permutations, or sign flips where the mean itself is tested.
+    """
+    from scipy import special, stats
+
+    rows, count = features.shape
+    out = Outcome(*np.full((9, count), np.nan))
+    models: dict[bytes, _Model] = {}
+    for span in spans(count, max(64, BLOCK_CELLS // max(rows, 1000))):
+        block = features[:, span].astype(np.float64)
+        present = ~np.isnan(block)
+        patterns, kinds = (
+            np.unique(present, axis=1, return_inverse=True) if not present.all() else (present[:, :1], 0)
+        )
+        for kind, pattern in enumerate(patterns.T):
+            if pattern.tobytes() not in models:
+                models[pattern.tobytes()] = _Model(hypothesis.on_rows(pattern), permutations, seed)
+            columns = np.flatnonzero(np.broadcast_to(kinds == kind, block.shape[1]))
+            models[pattern.tobytes()].fit(block[np.ix_(pattern, columns)], out, span.start + columns)
+
+    size, tested = hypothesis.tested.shape[1], ~np.isnan(out.f)
+    out.p[:] = special.fdtrc(size, out.df, out.f)
+    if tested.any():
+        out.q[tested] = stats.false_discovery_control(out.p[tested])
+    if permutations and tested.any():
+        null = np.sort(
+            np.min([special.fdtrc(size, m.df, m.largest) for m in models.values() if m.usable], axis=0)
+        )
+        as_extreme = np.searchsorted(null, out.p[tested] * (1 + 1e-4), "right")
+        out.p_fwe[tested] = (as_extreme + 1) / (permutations + 1)
+    return replace(out, df=np.where(tested, out.df, np.nan))
+
+
+class _Model:
+    """The hypothesis on one set of rows, with the largest F of each permutation so far."""
+
+    def __init__(self, hypothesis: Hypothesis, permutations: int, seed: int) -> None:
+        self.hypothesis, self.largest = hypothesis, np.zeros(permutations)
+        rows, self.size = hypothesis.tested.shape
+        self.usable = False
+        if rows <= self.size:
+            return
+        self.nuisance = column_basis(
+            _significant(hypothesis.centred(hypothesis.nuisance), hypothesis.nuisance)
+        )
+        self.unique = _significant(self._residuals(hypothesis.tested), hypothesis.tested)
+        self.tested = column_basis(self.unique)
+        intercepts = 0 if hypothesis.subjects is None else len(set(hypothesis.subjects.tolist()))
+        self.df = rows - intercepts - self.nuisance.shape[1] - self.size
+        self.usable = self.df > 0 and self.tested.shape[1] == self.size
+        self.basis = np.c_[self.tested, self.nuisance].T.astype(np.float32)
+        rng = np.random.default_rng(seed)
+        groups = (
+            np.zeros(rows)
+            if hypothesis.subjects is None
+            else np.unique(hypothesis.subjects, return_inverse=True)[1]
+        )
+        self.is_mean = not np.ptp(hypothesis.tested)
+        self.signs = rng.choice(np.array([-1, 1], np.int8), (permutations, rows)) if self.is_mean else None
+        self.orders = np.empty((permutations, rows), np.int32)
+        self.orders[:, np.argsort(groups, kind="stable")] = np.argsort(
+            groups + rng.random((permutations, rows))
+        )
+
+    def _residuals(self, values: Array) -> Array:
+        values = self.hypothesis.centred(values)
+        return values - self.nuisance @ (self.nuisance.T @ values)
+
+    def fit(self, values: Array, out: Outcome, columns: Array) -> None:
+        if not self.usable:
+            return
+        residuals = self._residuals(values)
+        total = np.einsum("rf,rf->f", residuals, residuals)
+        explained = np.square(self.tested.T @ residuals).sum(axis=0)
+        # A feature with no variance left cannot be tested.
+        varies = total - explained > 1e-13 * np.einsum("rf,rf->f", values, values)
+        residuals, total, explained, columns = (
+            residuals[:, varies],
+            total[varies],
+            explained[varies],
+            columns[varies],
+        )
+        noise = (total - explained) / self.df
+        out.f[columns], out.df[columns] = explained / self.size / noise, self.df
+        out.partial_eta2[columns] = explained / total
+        if self.size == 1:
+            effect = out.effect[columns] = self.unique[:, 0] @ residuals / np.square(self.unique).sum()
+            out.t[columns] = np.sign(effect) * np.sqrt(out.f[columns])
+            if np.isin(
+                self.hypothesis.tested, (0, 1)
+            ).all():  # a paired effect is in units of the differences
+                out.cohens_d[columns] = effect / np.sqrt(
+                    noise * (1 if self.hypothesis.subjects is None else 2)
+                )
+        if len(columns):
+            self._permute((residuals * reciprocal(np.sqrt(total))).astype(np.float32))
+
+    def _permute(self, unit: Array) -> None:
+        for span in spans(len(self.largest), max(1, 200_000 // (len(self.basis) * unit.shape[1]))):
+            moved = (
+                self.basis[:, self.orders[span]]
+                if self.signs is None
+                else self.basis[:, None] * self.signs[span]
+            )
+            squares = np.square(moved.reshape(-1, len(unit)) @ unit).reshape(
+                len(self.basis), -1, unit.shape[1]
+            )
+            ratio = squares[: self.size].sum(axis=0) / np.maximum(1 - squares.sum(axis=0), 1e-7)
+            self.largest[span] = np.maximum(self.largest[span], ratio.max(axis=1) * self.df / self.size)
+
+
+def _significant(residuals: Array, original: Array) -> Array:
+    """Zeroes the columns of which only rounding error is left."""
+    return residuals * (np.linalg.norm(residuals, axis=0) > 1e-9 * np.linalg.norm(original, axis=0))

@@ -1,0 +1,66 @@
+"""Empirical-Bayes subject maps (after Mejia et al. 2020).
+
+Dual regression gives each run's maps and their sampling variance. The variance between subjects is what
+remains of their spread, and each voxel is then shrunk toward the group by the ratio of the two.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from groupica.linalg import Array, Smoother, column_basis, column_blocks, mix, reciprocal
+from groupica.stages.back_reconstruct.dual_regression import regress_twice
+from groupica.stages.back_reconstruct.records import Estimate, Group, Prior, Run
+from groupica.stages.summarize import Moments
+
+AUTOCORRELATIONS = np.linspace(-0.4, 0.9, 53)
+MIN_SHARE = 0.005  # of the noise variance: no voxel is taken to be the same in everyone
+
+
+def with_sampling_variance(run: Run, group: Group) -> Estimate:
+    """Dual regression, with variances under AR(1) noise that passed through the run's cleaning."""
+    series = run.series()
+    estimate = regress_twice(series, group)
+    centred = estimate.timecourses - estimate.timecourses.mean(axis=0)
+    fitted = column_basis(np.c_[np.ones(len(centred)), centred])
+    lag_one, power, spread = _expectations(run, fitted, np.linalg.pinv(centred))
+
+    variance = np.empty_like(estimate.maps)
+    global_signal = series.baseline.global_signal[:, None].astype(np.float32)
+    for block in column_blocks(series.data):
+        residuals = series.data[:, block] - global_signal
+        residuals -= mix(fitted, mix(fitted.T, residuals))
+        squares = np.einsum("tv,tv->v", residuals, residuals)
+        observed = np.einsum("tv,tv->v", residuals[1:], residuals[:-1]) * reciprocal(squares)
+        nearest = np.searchsorted((lag_one[1:] + lag_one[:-1]) / 2, observed)
+        variance[:, block] = spread[:, nearest] * (squares / power[nearest])
+    return replace(estimate, variance=variance * series.baseline.covered)
+
+
+def _expectations(run: Run, fitted: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """For unit noise of each autocorrelation: the residuals' lag-one correlation and sum of squares,
+    and each coefficient's variance. Matching the first undoes the bias that regression puts in it."""
+    operator = run.operator()
+    residual = operator - fitted @ (fitted.T @ operator)
+    lags = np.abs(run.frames[:, None] - run.frames).ravel()
+    decay = AUTOCORRELATIONS ** np.arange(lags.max() + 1)[:, None]
+
+    def expected(quadratic_form: Array) -> Array:
+        return np.bincount(lags, quadratic_form.ravel()) @ decay
+
+    power = expected(residual.T @ residual)
+    lag_one = np.maximum.accumulate(expected(residual[1:].T @ residual[:-1]) / power)
+    return lag_one, power, np.array([expected(np.outer(row, row)) for row in weights @ operator])
+
+
+def fit_prior(maps: Moments, variances: Moments, smooth: Smoother) -> Prior:
+    between = smooth(maps.variance - variances.mean)
+    return Prior(maps.mean, np.maximum(between, MIN_SHARE * variances.mean))
+
+
+def shrink(estimate: Estimate, prior: Prior) -> Estimate:
+    noise = estimate.variance
+    assert noise is not None
+    trust = prior.variance * reciprocal(prior.variance + noise)
+    maps = (prior.mean + trust * (estimate.maps - prior.mean)) * estimate.maps.any(axis=0)
+    return Estimate(maps, estimate.timecourses, trust * noise, unshrunk=estimate.maps)

@@ -1,0 +1,52 @@
+"""What every back-reconstruction takes and returns."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from groupica.linalg import Array, inner, mix
+from groupica.stages.preprocess import Series
+from groupica.stages.subject_pca import Axes, Reduced
+
+
+@dataclass(frozen=True)
+class Group:
+    maps: Array  # S, (N, V), zero-mean rows
+    filters: Array  # the pseudo-inverse of S, transposed: data @ filters.T regresses data on the maps
+    mixing_gram: Array | None = None  # M.T @ M for the whole stack's mixing matrix M
+
+    @classmethod
+    def of(cls, maps: Array, mixing_gram: Array | None = None) -> "Group":
+        return cls(maps, mix(np.linalg.pinv(inner(maps, maps), 1e-7, True), maps), mixing_gram)
+
+
+@dataclass(frozen=True)
+class Prior:
+    mean: Array  # (N, V)
+    variance: Array  # (N, V), between subjects
+
+
+class Run(Protocol):
+    """One run, in whichever form a method needs. `series` reads its images again."""
+
+    @property
+    def axes(self) -> Axes: ...
+
+    @property
+    def frames(self) -> Array: ...
+
+    def reduced(self) -> Reduced: ...
+
+    def series(self) -> Series: ...
+
+    def operator(self) -> Array: ...
+
+
+@dataclass(frozen=True)
+class Estimate:
+    maps: Array  # (N, V)
+    timecourses: Array  # (T, N)
+    variance: Array | None = None  # (N, V): the maps' uncertainty, where a method knows it
+    unshrunk: Array | None = None  # the maps before a prior was applied
+    converged: bool = True

@@ -1,0 +1,50 @@
+"""Temporal concatenation: the runs' reduced matrices as one lazy (sum of L, V) array."""
+
+from collections.abc import Sequence
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from groupica.linalg import Array, Matrix
+
+CHUNK_BYTES = 96 * 2**20
+MIN_CHUNKS = 8
+
+
+class Stack:
+    """Matrices one below another. Slicing it reads only what is asked for."""
+
+    dtype = np.dtype(np.float32)
+    ndim = 2
+
+    def __init__(self, parts: Sequence[Matrix]) -> None:
+        self.parts = list(parts)
+        self.edges = np.cumsum([0, *(part.shape[0] for part in parts)])
+        self.shape = (int(self.edges[-1]), parts[0].shape[1])
+
+    def __getitem__(self, index: tuple[slice, slice]) -> Array:
+        rows, columns = index
+        start, stop, _ = rows.indices(self.shape[0])
+        out = np.empty((stop - start, len(range(*columns.indices(self.shape[1])))), self.dtype)
+        for i in range(np.searchsorted(self.edges, start, "right") - 1, np.searchsorted(self.edges, stop)):
+            top, bottom = max(start, self.edges[i]), min(stop, self.edges[i + 1])
+            within = slice(top - self.edges[i], bottom - self.edges[i]), columns
+            if read_into := getattr(self.parts[i], "read_into", None):  # spares a copy
+                read_into(out[top - start : bottom - start], within)
+            else:
+                out[top - start : bottom - start] = self.parts[i][within]
+        return out
+
+    def chunk_length(self, axis: int) -> int:
+        """Chunks depend on the shape alone, so that sums are the same on any number of workers."""
+        length, across = self.shape[axis], self.shape[1 - axis]
+        return max(1, min(CHUNK_BYTES // (4 * across), -(-length // MIN_CHUNKS)))
+
+    def as_dask(self, split_axis: int = 0) -> Any:
+        """A dask array in chunks of whole rows (0) or of whole columns (1)."""
+        import dask.array as da
+
+        chunks = {split_axis: self.chunk_length(split_axis), 1 - split_axis: -1}
+        meta = np.empty((0, 0), self.dtype)
+        return da.from_array(self, chunks, name=f"stack-{uuid4().hex}", meta=meta, fancy=False)

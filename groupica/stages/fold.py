@@ -1,0 +1,36 @@
+"""Graph shapes that keep dask's memory bounded and its sums in a fixed order."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import dask
+import numpy as np
+
+from groupica.linalg import spans
+
+Item = TypeVar("Item")
+
+
+def batches(items: Sequence[Item]) -> list[Sequence[Item]]:
+    """Enough batches to share among workers, each long enough that merging them costs little."""
+    return [items[span] for span in spans(len(items), min(8, len(items) // 6))]
+
+
+def map_chunks(function: Callable[..., Any], array: Any, *arguments: Any) -> list[Any]:
+    """A delayed function(chunk, *arguments) for each chunk of a dask array.
+
+    The call is fused with the read, so that a chunk never waits in memory or travels between workers.
+    """
+    return list(
+        array.map_blocks(function, *arguments, meta=np.empty((0, 0), array.dtype)).to_delayed().ravel()
+    )
+
+
+def tree_reduce(combine: Callable[[Any, Any], Any], parts: Sequence[Any]) -> Any:
+    """Combines delayed parts pairwise, so that only about log2(len(parts)) are alive at once."""
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    return dask.delayed(combine, pure=False)(
+        tree_reduce(combine, parts[:half]), tree_reduce(combine, parts[half:])
+    )

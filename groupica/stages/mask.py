@@ -1,0 +1,35 @@
+"""Finding the brain in a few volumes."""
+
+import numpy as np
+
+from groupica.linalg import Array, Smoother
+
+BRAIN_LEVEL = 0.6  # of the typical intensity of the head
+
+
+def has_baseline(mean: Array, sd: Array) -> bool:
+    """Whether the data still has its mean image, which denoising removes."""
+    return bool(mean.sum(dtype=np.float64) > 3 * sd.sum(dtype=np.float64))
+
+
+def find_brain(volumes: Array, smooth: Smoother) -> Array:
+    """The voxels of (a few volumes, voxels) that are bright or, in zero-mean data, that fluctuate."""
+    volumes = np.nan_to_num(volumes, nan=0, posinf=0, neginf=0)
+    mean, sd = volumes.mean(axis=0), volumes.std(axis=0)
+    if has_baseline(mean, sd):
+        return _bright(mean)
+    varying = np.ptp(volumes, axis=0) > 0
+    if not varying.any():
+        return varying
+    # Noise in the background is much weaker than in tissue; masked data has no such background.
+    level = smooth(sd[None])[0] / np.maximum(smooth(varying[None].astype(np.float32))[0], 1e-6)
+    low, high = np.percentile(level[varying], [25, 90])
+    return varying & (level > np.sqrt(low * high)) if high > 2.5 * low and varying.mean() > 0.6 else varying
+
+
+def _bright(image: Array) -> Array:
+    # Start from the whole grid's mean, and move to a level that the amount of background does not affect.
+    bright = image >= image.mean()
+    for _ in range(3):
+        bright = image >= BRAIN_LEVEL * np.median(image[bright] if bright.any() else image)
+    return bright

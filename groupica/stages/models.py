@@ -1,0 +1,29 @@
+"""The parts that temporal ICA, spatial concatenation and IVA add to the standard model."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from groupica.linalg import Array, inner, principal_axes
+from groupica.stages.subject_pca import Reduced
+
+
+def group_timecourses(reduced: Reduced, white: Array, fluctuation: float) -> Array:
+    """A run's (T, N) time courses for white maps, scaled so that their squares are shares of its variance."""
+    return relative(reduced.basis, fluctuation) @ inner(reduced.data, white) / (white.shape[1] - 1)
+
+
+def relative(basis: Array, fluctuation: float) -> Array:
+    """Time courses without their means, in units in which every run has a total variance of 1."""
+    return (basis - basis.mean(axis=0)) / np.sqrt(fluctuation)
+
+
+def shared_axes(bases: Iterable[Array], n_components: int) -> tuple[Array, Array]:
+    """PCA of runs laid side by side (Svensén et al. 2002): its eigenvalues, and (T, N) axes in time."""
+    values, vectors = principal_axes(sum((basis @ basis.T for basis in bases), np.zeros(())), 1e-9)
+    return values, vectors[:, :n_components]
+
+
+def explained_by(mixing: Array, covariance: Array) -> Array:
+    """The variance of each column of R @ mixing, given R.T @ R."""
+    return np.vecdot(mixing, covariance @ mixing, axis=0)

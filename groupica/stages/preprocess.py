@@ -1,0 +1,124 @@
+"""Cleans and normalises one run's (T, V) matrix in place, a block of voxels at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from groupica.errors import GroupICAError
+from groupica.linalg import Array, Matrix, column_blocks, reciprocal
+from groupica.stages.mask import has_baseline
+
+MIN_COVERAGE = 0.5
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What preprocessing took out of a run."""
+
+    mean: Array  # (V,) over time, as loaded
+    sd: Array  # (V,) before cleaning; 0 where the run has no data
+    gain: Array  # (V,) the factor by which each voxel was normalised
+    global_signal: Array  # (T,) each volume's mean over the covered voxels, after normalising
+
+    @property
+    def covered(self) -> Array:
+        return self.sd > 0
+
+
+@dataclass(frozen=True)
+class Series:
+    """A preprocessed run. Its methods act as if every volume were centred over the covered voxels."""
+
+    data: Matrix
+    baseline: Baseline
+    precision: np.dtype  # what its Gram matrix needs
+
+    def gram(self) -> Array:
+        """The (T, T) covariance between volumes."""
+        volumes, voxels = self.data.shape
+        total = np.zeros((volumes, volumes))
+        for block in column_blocks(self.data):
+            part = self.data[:, block].astype(self.precision, copy=False)
+            total += part @ part.T
+        means = self.baseline.global_signal
+        return (total - self.baseline.covered.sum() * np.outer(means, means)) / (voxels - 1)
+
+    def combine(self, weights: Array, out: Matrix | None = None) -> Matrix:
+        """weights @ X: (k, T) to (k, V). `out` may be the data itself, whose first k rows it replaces."""
+        result = np.empty((len(weights), self.data.shape[1]), np.float32) if out is None else out
+        offsets = (weights @ self.baseline.global_signal)[:, None].astype(np.float32)
+        weights, covered = weights.astype(np.float32), self.baseline.covered
+        for block in column_blocks(self.data):
+            part = weights @ self.data[:, block]
+            part -= offsets
+            if not covered[block].all():
+                part *= covered[block]
+            result[: len(weights), block] = part
+        return result
+
+    def against(self, maps: Array) -> Array:
+        """X @ maps.T: (k, V) to (T, k)."""
+        total = -np.outer(self.baseline.global_signal, maps @ self.baseline.covered.astype(np.float32))
+        for block in column_blocks(self.data):
+            total += self.data[:, block] @ maps[:, block].T
+        return total
+
+
+def preprocess(data: Matrix, operator: Array | None = None, normalize: str = "voxel_mean") -> Series:
+    """Applies a temporal operator and one of GIFT's four normalisations. `data` is overwritten.
+
+    For `variance` the operator should detrend. A voxel that is constant or ever non-finite becomes 0.
+    """
+    volumes, voxels = data.shape
+    mean, sd, gain = np.zeros(voxels, np.float32), np.zeros(voxels, np.float32), np.ones(voxels, np.float32)
+    totals = np.zeros(volumes)
+    operator = None if operator is None else operator.astype(np.float32)
+    for block in column_blocks(data, 1024):
+        part = data[:, block]
+        mean[block], sd[block] = _demean(part)
+        if operator is not None:
+            part = operator @ part
+        if normalize == "timepoint_mean":
+            part += mean[block]
+        elif normalize == "intensity":
+            gain[block] = 100 * reciprocal(mean[block] * (mean[block] > sd[block]))
+            part *= gain[block]
+        elif normalize == "variance":
+            left = _sd(part)
+            gain[block] = reciprocal(left * (left > 1e-5 * sd[block]))
+            part *= gain[block]
+        # With the mean image in the data, float32 sums would swamp the fluctuations.
+        totals += part @ np.ones(part.shape[1], np.float64 if normalize == "timepoint_mean" else np.float32)
+        data[:, block] = part
+
+    covered = np.count_nonzero(sd)
+    if covered < MIN_COVERAGE * voxels:
+        raise GroupICAError(
+            f"it has changing, finite data in only {covered / voxels:.0%} of the mask. "
+            "Check the run's alignment and `input.mask`."
+        )
+    if normalize == "intensity" and not has_baseline(mean, sd):
+        raise GroupICAError(
+            "its mean has been removed, so `preprocess.normalize: intensity` cannot divide by it."
+        )
+    precision = np.dtype(np.float64 if normalize == "timepoint_mean" else np.float32)
+    return Series(data, Baseline(mean, sd, gain, totals / covered), precision)
+
+
+def _demean(part: Array) -> tuple[Array, Array]:
+    """Removes each voxel's mean in place; returns it and the standard deviation."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        # Going by the first volume keeps float32 precise, and makes a constant voxel exactly 0.
+        first = part[0].copy()
+        part -= first
+        rest = np.full(len(part), 1 / len(part), np.float32) @ part
+        part -= rest
+        mean, sd = first + rest, _sd(part)
+    empty = ~np.isfinite(sd) | (sd == 0)
+    if empty.any():
+        part[:, empty] = mean[empty] = sd[empty] = 0
+    return mean, sd
+
+
+def _sd(centred: Array) -> Array:
+    return np.sqrt(np.einsum("tv,tv->v", centred, centred) / (len(centred) - 1))

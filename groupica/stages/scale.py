@@ -1,0 +1,36 @@
+"""Units for a run's maps and time courses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from groupica.linalg import Array, reciprocal, zscore
+from groupica.stages.preprocess import Baseline
+
+
+@dataclass(frozen=True)
+class Units:
+    offset: Array | None
+    factor: Array
+
+    def apply(self, maps: Array) -> Array:
+        return (maps if self.offset is None else maps + self.offset) * self.factor
+
+
+def map_units(maps: Array, timecourses: Array, baseline: Baseline, scaling: str) -> Units:
+    if scaling == "none":
+        return Units(None, np.ones(1, np.float32))
+    if scaling == "zscore":
+        variance = np.vecdot(maps, maps) / (int(baseline.covered.sum()) - 1)
+        return Units(None, reciprocal(np.sqrt(variance))[:, None])
+    # Centring each volume took every component's share of the global signal out of its map.
+    centred = timecourses - timecourses.mean(axis=0)
+    shares = np.linalg.pinv(centred) @ baseline.global_signal
+    to_percent = 100 * reciprocal(baseline.gain * baseline.mean * (baseline.mean > baseline.sd))
+    amplitudes = centred.std(axis=0, ddof=1).astype(np.float32)
+    return Units(shares[:, None].astype(np.float32), amplitudes[:, None] * to_percent)
+
+
+def scale_timecourses(timecourses: Array, scaling: str) -> Array:
+    """Under `percent` the maps carry the units, so that time course times map is percent change."""
+    return timecourses if scaling == "none" else zscore(timecourses, axis=0)
