@@ -1,0 +1,93 @@
+"""BIDS file names."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+# The entities that tell one acquisition from another. The rest tell versions of one apart.
+ACQUISITION = ("sub", "ses", "task", "acq", "ce", "dir", "run")
+ORDER = (
+    "sub",
+    "ses",
+    "task",
+    "acq",
+    "ce",
+    "rec",
+    "dir",
+    "run",
+    "echo",
+    "part",
+    "space",
+    "cohort",
+    "res",
+    "den",
+)
+INDICES = {"run", "echo", "res", "cohort"}
+NATIVE_SPACES = {"t1w", "t2w", "anat", "fsnative", "func", "orig", "individual", "native", "boldref"}
+LONG_NAMES = {
+    "subject": "sub",
+    "participant": "sub",
+    "participant_id": "sub",
+    "subject_id": "sub",
+    "session": "ses",
+    "session_id": "ses",
+    "acquisition": "acq",
+    "reconstruction": "rec",
+    "direction": "dir",
+    "resolution": "res",
+    "density": "den",
+}
+
+Entities = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class BidsFile:
+    path: Path
+    entities: Entities
+    suffix: str
+    extension: str
+
+    @classmethod
+    def parse(cls, path: Path) -> "BidsFile":
+        stem, dot, extension = path.name.partition(".")
+        parts = stem.split("_")
+        entities = dict(part.split("-", 1) for part in parts if "-" in part)
+        return cls(path, entities, "" if "-" in parts[-1] else parts[-1], dot + extension)
+
+
+def comparable(key: str, value: str | None) -> str | None:
+    """Indices compare as numbers, and labels as text."""
+    return value.lstrip("0") or "0" if value and key in INDICES and value.isdigit() else value
+
+
+def agree(a: Entities, b: Entities, keys: Iterable[str]) -> bool:
+    return all(comparable(key, a.get(key)) == comparable(key, b.get(key)) for key in keys)
+
+
+def bare_label(key: str, value: str) -> str:
+    return re.sub(f"(?i)^{re.escape(key)}-", "", value.strip())
+
+
+def to_label(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9+]", "", text)
+
+
+def stem_of(entities: Entities) -> str:
+    keys = [key for key in ORDER if key in entities] + [key for key in entities if key not in ORDER]
+    return "_".join(f"{key}-{entities[key]}" for key in keys)
+
+
+def natural_key(text: object) -> list[tuple[int, str]]:
+    """Sorts 2 before 10."""
+    parts = re.split(r"([0-9]{1,30})", str(text))
+    return [(int(part), part) if i % 2 else (0, part) for i, part in enumerate(parts)]
+
+
+def is_native(entities: Entities) -> bool:
+    return entities.get("space", "orig").lower() in NATIVE_SPACES
+
+
+def is_mni(entities: Entities) -> bool:
+    return bool(re.fullmatch(r"(?i)MNI|(MNI152|MNI305|IXI549|ICBM).*", entities.get("space", "")))

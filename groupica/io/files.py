@@ -1,0 +1,92 @@
+"""Reading small files with clear errors, and writing any file atomically."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+from uuid import uuid4
+
+from groupica.errors import GroupICAError
+
+MAX_TEXT_BYTES = 100 * 2**20
+PARTIAL = re.compile(r"\..*\.[0-9a-f]{32}\.partial")
+
+
+def require_file(path: Path) -> int:
+    """The file's size."""
+    if path.is_symlink() and not path.exists():
+        raise GroupICAError(f"{path} is a link to missing content. In a DataLad dataset, run `datalad get`.")
+    if not path.is_file():
+        raise GroupICAError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+    if not (size := path.stat().st_size):
+        raise GroupICAError(f"{path} is empty.")
+    return size
+
+
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    if require_file(path) > limit:
+        raise GroupICAError(f"{path} is larger than the limit of {limit // 2**20} MB for such a file.")
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise GroupICAError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise GroupICAError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.") from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    content = read_bytes(path)
+    try:
+        value = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise GroupICAError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise GroupICAError(f"{path} should hold a JSON object, with keys and values.")
+    return value
+
+
+def fingerprint(path: Path) -> tuple[str, int, int, int]:
+    """Changes whenever the content may have: ctime catches a rewrite that restores the date."""
+    stat = path.stat()
+    return str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def partial_name(path: Path) -> Path:
+    return path.with_name(f".{path.name[:150]}.{uuid4().hex}.partial")
+
+
+def remove_partials(folder: Path) -> None:
+    """Deletes what a killed process left half-written."""
+    for name in os.listdir(folder) if folder.is_dir() else []:  # noqa: PTH208
+        if PARTIAL.fullmatch(name):
+            (folder / name).unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[IO[bytes]]:
+    """The file appears under its name only once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = partial_name(path)
+    try:
+        with partial.open("wb") as stream:
+            yield stream
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as stream:
+        stream.write(text.encode("utf-8", "replace"))
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1) + "\n")

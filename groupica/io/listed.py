@@ -1,0 +1,257 @@
+"""Runs that the user lists, by paths and globs or in a table: SPM, HCP and anything else."""
+
+import glob
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from groupica.errors import GroupICAError, listing
+from groupica.io.bids import Filter, apply_filter
+from groupica.io.dataset import Dataset
+from groupica.io.entities import (
+    ACQUISITION,
+    LONG_NAMES,
+    ORDER,
+    BidsFile,
+    bare_label,
+    is_native,
+    natural_key,
+    to_label,
+)
+from groupica.io.headers import IMAGE_EXTENSIONS, open_scan
+from groupica.io.runs import Found, Run
+from groupica.io.tables import MISSING, read_table
+
+PATH_COLUMNS = ("path", "bold", "source", "file", "files", "filename", "image", "func")
+SUBJECT_FOLDER = re.compile(r"(?i)(sub|subj|subject|participant)[-_ ]?\d+|\d{3,}")
+
+Images = tuple[Path, ...]
+
+
+def find_listed_runs(patterns: Sequence[str], wanted: Filter, raw: Path | None = None) -> Found:
+    groups = _group_volumes([path for pattern in patterns for path in _expand(pattern, "`input.files`")])
+    finder = _Companions(raw)
+    return _finish([finder.run(images) for images in groups], wanted, finder)
+
+
+def find_table_runs(path: Path, wanted: Filter, raw: Path | None = None) -> Found:
+    table = read_table(path, (*PATH_COLUMNS, "sub", *LONG_NAMES))
+    column = table.first_of(PATH_COLUMNS)
+    if column is None or not table.rows:
+        raise GroupICAError(
+            f"{path} needs a `path` column and a row for each run; it has: {listing(table.columns)}."
+        )
+    finder, runs = _Companions(raw), []
+    for number, record in enumerate(table.records(), 1):
+        where = f"Data row {number} of {path}"
+        cells = {
+            LONG_NAMES.get(key, key): cell for key, cell in record.items() if cell.lower() not in MISSING
+        }
+        for needed in (column, *{"sub"}.intersection(LONG_NAMES.get(key, key) for key in record)):
+            if needed not in cells:
+                raise GroupICAError(f"{where} has nothing in its '{needed}' column.")
+        pattern = absolute_pattern(cells.pop(column), path.parent)
+        groups = _group_volumes(_expand(pattern, where)) if glob.has_magic(pattern) else [(Path(pattern),)]
+        if len(groups) > 1:
+            raise GroupICAError(f"{where} matches {len(groups)} runs; give each a row of its own.")
+        run = finder.run(groups[0])
+        labels = {key: to_label(bare_label(key, cells[key])) for key in ORDER if key in cells}
+        if not all(labels.values()):
+            raise GroupICAError(f"{where} has a label with no Latin letter or digit, which BIDS names need.")
+        named = {
+            k: path.parent / Path(cells[k]).expanduser()
+            for k in ("mask", "confounds", "events")
+            if k in cells
+        }
+        runs.append(replace(run, entities={**run.entities, **labels}, cells=cells, **named))  # type: ignore[arg-type]
+    _refuse_merged_subjects(
+        [(run.subject, bare_label("sub", run.cells["sub"])) for run in runs if "sub" in run.cells]
+    )
+    return _finish(runs, wanted, finder)
+
+
+def absolute_pattern(pattern: str, base: Path) -> str:
+    path = Path(pattern).expanduser()
+    literal = not glob.has_magic(pattern) or os.path.lexists(base / path)
+    return os.path.normpath((base if literal else Path(glob.escape(str(base)))) / path)
+
+
+def _expand(pattern: str, where: str) -> list[Path]:
+    if os.path.lexists(pattern) or not glob.has_magic(pattern):
+        return [Path(pattern)]
+    names = [name for name in glob.glob(pattern, recursive=True) if name.lower().endswith(IMAGE_EXTENSIONS)]  # noqa: PTH207
+    if not names:
+        raise GroupICAError(f"{where}: '{pattern}' matches no image.")
+    return [Path(name) for name in names]
+
+
+def _group_volumes(paths: Sequence[Path]) -> list[Images]:
+    """Each 4D image is a run, and so is each numbered series of 3D images in a folder."""
+    unique = {path.with_suffix(".img") if path.suffix == ".hdr" else path for path in paths}
+    series = defaultdict(list)
+    for path in sorted(unique, key=natural_key):
+        series[path.parent, re.sub(r"\d+", "#", path.name)].append(path)
+    groups: list[Images] = []
+    for members in series.values():
+        if len(members) > 1 and _is_volume(members[0]) and _is_volume(members[-1]):
+            groups += _split_series(members)
+        else:
+            groups += [(path,) for path in members]
+    return groups
+
+
+def _is_volume(path: Path) -> bool:
+    with suppress(GroupICAError):  # the survey names a damaged file
+        return open_scan(path).n_volumes == 1
+    return False
+
+
+def _split_series(paths: Sequence[Path]) -> list[Images]:
+    """Time is the last number that changes. Any other number that repeats tells runs apart."""
+    fields = [
+        field
+        for field in zip(*(re.findall(r"\d+", p.name) for p in paths), strict=True)
+        if len(set(field)) > 1
+    ]
+    labels = [field for field in fields[:-1] if len(set(field)) < len(paths)]
+    runs = defaultdict(list)
+    for path, *label in zip(paths, *labels, strict=True):
+        runs[tuple(label)].append(path)
+    return [tuple(run) for run in runs.values()]
+
+
+class _Companions:
+    """Finds the masks, confounds, sidecars and events that lie beside listed images."""
+
+    def __init__(self, raw: Path | None) -> None:
+        self.raw = raw
+        self.datasets: dict[Path, Dataset] = {}
+
+    def run(self, images: Images) -> Run:
+        path, file = images[0], BidsFile.parse(images[0])
+        if "sub" in file.entities and file.suffix == "bold":
+            described = (p for p in path.parents[:4] if (p / "dataset_description.json").exists())
+            root = next(described, path.parent)
+            run = self.datasets.setdefault(root, Dataset(root, self.raw)).run(file)
+            return replace(run, images=images, confounds=run.confounds or _motion_file(path))
+        entities = {key: to_label(value) for key, value in file.entities.items() if key in ORDER}
+        sidecar = path.with_name(f"{_stem(path)}.json")
+        return Run(
+            entities, images, confounds=_motion_file(path), sidecars=(sidecar,) if sidecar.exists() else ()
+        )
+
+
+def _stem(path: Path) -> str:
+    return re.sub(r"(?i)(\.dtseries)?\.(nii|img|hdr)(\.gz)?$", "", path.name)
+
+
+def _motion_file(image: Path) -> Path | None:
+    """SPM names its file after the first image, before later steps add their one-letter prefixes."""
+    if (hcp := image.with_name("Movement_Regressors.txt")).exists():
+        return hcp
+    candidates = sorted(image.parent.glob("rp_*.txt"))
+    named = [
+        path
+        for path in candidates
+        if re.fullmatch(rf"[a-z0-9]{{0,6}}{re.escape(path.stem[3:])}", _stem(image))
+    ]
+    if named:
+        return max(named, key=lambda path: len(path.name))
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def _finish(runs: list[Run], wanted: Filter, finder: _Companions) -> Found:
+    seen: dict[Path, Run] = {}
+    for run in runs:
+        if (other := seen.setdefault(run.images[0].resolve(), run)) is not run:
+            raise GroupICAError(f"{run.source} is listed twice (also as {other.source}); a run counts once.")
+    # A motion file beside several runs belongs to at most one of them.
+    owners = Counter(run.confounds for run in runs if "confounds" not in run.cells)
+    runs = [
+        replace(run, confounds=None)
+        if run.confounds and owners[run.confounds] > 1 and run.confounds.stem[3:] not in run.images[0].name
+        else run
+        for run in runs
+    ]
+    runs, notes = _name_subjects(runs)
+    runs = _number_runs(runs)
+    files = [BidsFile(run.images[0], run.entities, "bold", "".join(run.images[0].suffixes)) for run in runs]
+    kept = {file.path for file in apply_filter(files, wanted)}
+    runs = [run for run in runs if run.images[0] in kept]
+    _refuse_unpoolable(runs)
+    datasets = list(finder.datasets.values())
+    return Found(runs, datasets[0].participants() if len(datasets) == 1 else None, notes)
+
+
+def _name_subjects(runs: list[Run]) -> tuple[list[Run], list[str]]:
+    """Where a file's name has no subject, it comes from the parts of the paths that differ."""
+    unnamed = [run for run in runs if "sub" not in run.entities]
+    paths = [(*run.images[0].parent.parts, _stem(run.images[0])) for run in unnamed]
+    common = set.intersection(*map(set, paths)) if len(paths) > 1 else set()
+    differing = [[part for part in parts if part not in common] for parts in paths]
+    people = [_subject_in(parts, varied) for parts, varied in zip(paths, differing, strict=True)]
+    if not all(people):
+        people = ["/".join(varied) if len(paths) > 1 else "01" for varied in differing]
+    labels = [to_label(person or "") for person in people]
+    if not all(labels) or len(set(labels)) < len(set(people)):
+        labels = [f"{i + 1:02}" for i in range(len(unnamed))]
+    named = {
+        run: replace(run, entities={"sub": sub, **run.entities})
+        for run, sub in zip(unnamed, labels, strict=True)
+    }
+    note = (
+        f"Took {len(set(labels))} subjects for {len(labels)} runs from their paths ({listing(dict.fromkeys(labels), 3)}). "
+        "If that is wrong, use `input.table` with a `sub` column."
+    )
+    return [named.get(run, run) for run in runs], [note] if unnamed else []
+
+
+def _subject_in(parts: Sequence[str], differing: Sequence[str]) -> str | None:
+    if "MNINonLinear" in parts:
+        return parts[parts.index("MNINonLinear") - 1]
+    if bids := [part[4:] for part in parts[:-1] if part.startswith("sub-")]:
+        return bids[-1]
+    # A plain number names a subject only as the first folder that differs; later it may be a scan's.
+    for i, part in enumerate(differing):
+        if (match := SUBJECT_FOLDER.fullmatch(part)) and (i == 0 or not part.isdigit()):
+            return match[0]
+    return None
+
+
+def _number_runs(runs: list[Run]) -> list[Run]:
+    """Runs that would share a name are numbered in the order of their paths."""
+    counts, seen = Counter(run.name for run in runs), Counter[str]()
+    numbered = []
+    for run in sorted(runs, key=lambda run: natural_key(run.source)):
+        seen[run.name] += 1
+        if counts[run.name] > 1:
+            if "run" in run.entities:
+                raise GroupICAError(f"More than one image is {run.name}; tell them apart in `input.table`.")
+            run = replace(run, entities={**run.entities, "run": str(seen[run.name])})
+        numbered.append(run)
+    return numbered
+
+
+def _refuse_merged_subjects(pairs: Sequence[tuple[str, str]]) -> None:
+    spellings: dict[str, str] = {}
+    for label, written in pairs:
+        if spellings.setdefault(label, written) != written:
+            raise GroupICAError(f"Subjects '{written}' and '{spellings[label]}' would both be sub-{label}.")
+
+
+def _refuse_unpoolable(runs: Sequence[Run]) -> None:
+    seen: dict[tuple, Run] = {}
+    for run in runs:
+        own = BidsFile.parse(run.images[0]).entities
+        key = (run.images[0].parent, *(own.get(name) for name in ACQUISITION))
+        other = seen.setdefault(key, run) if "sub" in own else run
+        if other is not run and own != BidsFile.parse(other.images[0]).entities:
+            raise GroupICAError(f"{run.source} and {other.source} are versions of one run; list only one.")
+    spaces = {run.entities["space"] for run in runs if "space" in run.entities}
+    native = any(is_native({"space": space}) for space in spaces) and len({run.subject for run in runs}) > 1
+    if native or len(spaces) > 1:
+        raise GroupICAError(f"Runs in space {listing(sorted(spaces))} are not aligned with one another.")

@@ -1,0 +1,139 @@
+"""Small handles on images, which stream their volumes once, in time order."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from isal import igzip, isal_zlib
+
+from groupica.errors import GroupICAError
+from groupica.io.grids import AnyGrid
+from groupica.linalg import Array, Matrix, Smoother, spans
+
+CHUNK_BYTES = 2**20  # inflated volumes are still in the CPU's cache when they are masked
+DAMAGE = (OSError, EOFError, zlib.error, isal_zlib.error)
+
+
+@dataclass(frozen=True)
+class Sampler:
+    positions: Array  # (V,), or (corners, V) with weights
+    weights: Array | None = None
+
+    def __call__(self, volumes: Array) -> Array:
+        # Positions are in range; "wrap" only spares numpy the check.
+        values = np.take(volumes, self.positions, axis=1, mode="wrap")
+        return values if self.weights is None else np.einsum("tcv,cv->tv", values, self.weights)
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """A Fortran-ordered array in a file, of `length` rows along its slowest axis."""
+
+    path: Path
+    offset: int
+    dtype: np.dtype
+    slope: float
+    inter: float
+    length: int
+    row_size: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.length * self.row_size * self.dtype.itemsize
+
+    def chunks(self, stop: int) -> Iterator[Array]:
+        """Unscaled rows, up to at least `stop`. Each chunk reuses the last one's memory."""
+        step = max(1, CHUNK_BYTES // (self.row_size * self.dtype.itemsize))
+        buffer = np.empty((min(step, self.length), self.row_size), self.dtype)
+        with self._open() as stream:
+            stream.read(self.offset)
+            for span in spans(self.length, step):
+                # A read that is nearly whole goes on to the end, where gzip keeps its checksum.
+                if span.start >= stop and 2 * stop < self.length:
+                    return
+                chunk = buffer[: span.stop - span.start]
+                if stream.readinto(chunk.reshape(-1).view(np.uint8).data) != chunk.nbytes:
+                    raise EOFError("it ends before its header says that it should")
+                yield chunk
+            stream.read(1)
+
+    def scaled(self, raw: Array) -> Array:
+        values = raw.astype(np.float32, copy=False)
+        return values if (self.slope, self.inter) == (1, 0) else values * self.slope + self.inter
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        try:
+            with self.path.open("rb") as file:
+                yield igzip.IGzipFile(fileobj=file) if self.path.suffix.lower() == ".gz" else file
+        except DAMAGE as error:
+            raise GroupICAError(f"{self.path} is truncated or damaged ({error}). Copy it again.") from None
+
+
+@dataclass(frozen=True)
+class HeldArray:
+    """An in-memory image's (x, y, z, time) data, with the methods of `StoredArray`."""
+
+    data: Array
+
+    @property
+    def length(self) -> int:
+        return self.data.shape[3]
+
+    def chunks(self, stop: int) -> Iterator[Array]:
+        for span in spans(min(stop, self.length), 16):
+            yield self.data[..., span].T.reshape(span.stop - span.start, -1)
+
+    def scaled(self, raw: Array) -> Array:
+        return raw.astype(np.float32, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A series of volumes in one image, or in one image each."""
+
+    name: str
+    grid: AnyGrid
+    n_volumes: int
+    tr: float | None  # from the header, in seconds, where it is credible
+    arrays: Sequence[StoredArray | HeldArray]
+
+    def read(self, frames: Array, sampler: Sampler, out: Matrix, smooth: Smoother | None = None) -> None:
+        """Fills `out` with the sampled volumes at `frames`, which ascend."""
+        start, stop, filler = 0, int(frames[-1]) + 1, None
+        for array in self.arrays:
+            if start >= stop:
+                break
+            for chunk in array.chunks(stop - start):
+                first, last = np.searchsorted(frames, [start, start + len(chunk)])
+                wanted = chunk if last - first == len(chunk) else chunk[frames[first:last] - start]
+                start += len(chunk)
+                if first == last:
+                    continue
+                if smooth is None:
+                    out[first:last] = array.scaled(sampler(wanted))
+                    continue
+                volumes = array.scaled(wanted)
+                if filler is None:
+                    filler = np.nan_to_num(volumes[0], nan=0, posinf=0, neginf=0)
+                # A 0 in place of a passing NaN would be smoothed into its neighbours as a spike.
+                finite = np.isfinite(volumes)
+                out[first:last] = sampler(
+                    smooth(volumes if finite.all() else np.where(finite, volumes, filler))
+                )
+
+
+@dataclass(frozen=True, eq=False)
+class CiftiScan(Scan):
+    """CIFTI stores each grayordinate's whole series together, so it streams by columns."""
+
+    def read(self, frames: Array, sampler: Sampler, out: Matrix, smooth: Smoother | None = None) -> None:
+        (array,), start = self.arrays, 0
+        for chunk in array.chunks(array.length):
+            first, last = np.searchsorted(sampler.positions, [start, start + len(chunk)])
+            out[:, first:last] = array.scaled(chunk[sampler.positions[first:last] - start].T[frames])
+            start += len(chunk)

@@ -1,0 +1,200 @@
+"""Delimited tables, as tools write them and as people save them again."""
+
+import csv
+import io
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice, repeat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from groupica.errors import GroupICAError, suggest
+from groupica.io.files import read_text, write_text
+from groupica.linalg import Array
+
+MAX_ROWS, MAX_COLUMNS = 500_000, 20_000
+MISSING = {"", "n/a"}
+MISSING_NUMBERS = MISSING | {"na", "nan", "#n/a", "null", "none", ".", "-"}  # in text, NA may be a label
+FORMULA_START = ("=", "+", "-", "@")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells as text, under headers in the form that `column_key` gives them."""
+
+    path: Path
+    columns: tuple[str, ...]
+    rows: Sequence[Sequence[str]]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.columns)}
+
+    def __contains__(self, column: str) -> bool:
+        return column in self._positions
+
+    def first_of(self, names: Iterable[str]) -> str | None:
+        return next((name for name in names if name in self), None)
+
+    def text(self, column: str) -> list[str]:
+        if column not in self:
+            raise GroupICAError(f"{self.path} has no column '{column}'. {suggest(column, self.columns)}")
+        position = self._positions[column]
+        return [row[position].strip() for row in self.rows]
+
+    def numbers(self, column: str) -> Array:
+        """NaN where a value is missing."""
+        cells = self.text(column)
+        values = parse_numbers(cells, f"Column '{column}' of {self.path}")
+        if None in values:
+            row = values.index(None)
+            raise GroupICAError(
+                f"Column '{column}' of {self.path} has '{cells[row]}' in data row {row + 1}, not a number."
+            )
+        return np.array(values, float)
+
+    def records(self) -> list[dict[str, str]]:
+        return [
+            {k: cell.strip() for k, cell in zip(self.columns, row, strict=True) if k} for row in self.rows
+        ]
+
+
+def column_key(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().lower())
+
+
+def parse_numbers(cells: Sequence[str], where: str) -> list[float | None]:
+    """NaN for a missing value and None for text. A comma is a decimal mark unless that is in doubt."""
+    commas = [cell for cell in cells if "," in cell and parse_number(cell) is not None]
+    if commas and all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
+        raise GroupICAError(
+            f"{where} has '{commas[0]}', where the comma could mark decimals or thousands. "
+            "Write it with a decimal point and no thousands separator."
+        )
+    return [parse_number(cell) for cell in cells]
+
+
+def parse_number(cell: str) -> float | None:
+    try:
+        value = float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-").replace("_", "?"))
+    except ValueError:
+        return math.nan if cell.lower() in MISSING_NUMBERS else None
+    return None if math.isinf(value) else value
+
+
+def read_table(path: Path, known: Collection[str] = ()) -> Table:
+    """Reads tabs, commas, semicolons or spaces. The header is the first row with a `known` name.
+
+    Without one it is the first row with several cells; a table of numbers alone gets columns 1, 2, ...
+    """
+    text = read_text(path)
+    if text.count("\n") > MAX_ROWS:
+        raise GroupICAError(f"{path} has more than the limit of {MAX_ROWS:,} rows.")
+    try:
+        lines = [line for line in io.StringIO(text, newline=None) if not line.startswith(("#", "sep="))]
+        separator = max("\t;,| ", key=lambda mark: _fit(_split(lines[:40], mark), known, mark))
+        rows = _split(lines, separator)
+    except csv.Error as error:
+        raise GroupICAError(f"{path} is not a readable table: {error}.") from None
+    if not rows:
+        raise GroupICAError(f"{path} has no rows.")
+    start = _header_row(rows, known)
+    if all(parse_number(cell.strip()) is not None for cell in rows[start]):
+        header = [str(i + 1) for i in range(len(rows[start]))]
+    else:
+        header, start = [column_key(cell) for cell in rows[start]], start + 1
+    if len(header) > MAX_COLUMNS:
+        raise GroupICAError(f"{path} has more than the limit of {MAX_COLUMNS:,} columns.")
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+        raise GroupICAError(f"{path} has more than one column called '{repeated[0]}'.")
+    for number, row in enumerate(rows[start:], 1):
+        if any(cell.strip() for cell in row[len(header) :]):
+            raise GroupICAError(
+                f"Data row {number} of {path} has {len(row)} cells under a header of {len(header)}."
+            )
+        row[len(header) :] = [""] * (len(header) - len(row))
+    return Table(path, tuple(header), rows[start:])
+
+
+def _split(lines: Sequence[str], separator: str) -> list[list[str]]:
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return [row for row in reader if any(map(str.strip, row))]
+
+
+def _fit(rows: list[list[str]], known: Collection[str], separator: str) -> tuple[bool, float]:
+    """How well a separator explains the first rows: a known header, then rows of one width."""
+    if not rows:
+        return False, 0
+    body = rows[_header_row(rows, known) :]
+    width = len(body[0])
+    even = sum(len(row) == width for row in body) / len(body)
+    named = any(column_key(cell) in known for cell in body[0])
+    return named, (0.1 if width == 1 else even / 2 if separator == " " else even)
+
+
+def _header_row(rows: list[list[str]], known: Collection[str]) -> int:
+    top = list(enumerate(islice(rows, 30)))
+    filled = [sum(bool(cell.strip()) for cell in row) for _, row in top]
+    named = [i for i, row in top if any(column_key(cell) in known for cell in row)]
+    wide = [i for i, count in enumerate(filled) if 2 * count > max(filled)]
+    return next((i for i in named if i in wide), (named or wide)[0])
+
+
+def write_table(path: Path, records: Iterable[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
+    """Writes a BIDS TSV. Its columns are `columns`, then whatever else the records hold."""
+    records = list(records)
+    names = list(dict.fromkeys([*columns, *(name for record in records for name in record)]))
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+    writer.writerow(map(_cell, names))
+    writer.writerows([_cell(record.get(name)) for name in names] for record in records)
+    write_text(path, text.getvalue())
+
+
+def format_cells(cells: Iterable[Any]) -> str:
+    """The start of a row, up to and including the tab after these cells."""
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\t").writerow(map(_cell, cells))
+    return text.getvalue()
+
+
+def format_rows(start: str, labels: Sequence[str], values: Array) -> bytes:
+    """A row of a long table for each label and value, all with the same start: see `format_cells`."""
+    numbers = (("%.8g\n" * len(labels)) % tuple(values.tolist())).replace("nan", "n/a")
+    return "".join(map("".join, zip(repeat(start), labels, numbers.splitlines(True)))).encode()
+
+
+def write_matrix(path: Path, values: Array, columns: Sequence[str]) -> None:
+    line = "\t".join(["%.8g"] * len(columns)) + "\n"
+    body = (line * len(values)) % tuple(values.ravel().tolist())
+    write_text(path, "\t".join(columns) + "\n" + body.replace("nan", "n/a"))
+
+
+def read_matrix(path: Path) -> Array:
+    """A table of numbers that `write_matrix` wrote."""
+    return np.loadtxt(io.StringIO(read_text(path).replace("n/a", "nan")), skiprows=1, ndmin=2)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, float | np.floating):
+        return "n/a" if math.isnan(value) else f"{value:.10g}"
+    if isinstance(value, str):
+        text = " ".join(value.replace("\t", " ").splitlines())
+        # The apostrophe keeps a spreadsheet from running a label as a formula.
+        return f"'{text}" if text.startswith(FORMULA_START) else text or "n/a"
+    return "n/a" if value is None else str(value)
+
+
+def unguard(text: str) -> str:
+    """Undoes the apostrophe that `write_table` puts before text that looks like a formula."""
+    return text[1:] if text.startswith("'") and text[1:].startswith(FORMULA_START) else text
