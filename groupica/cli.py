@@ -1,0 +1,210 @@
+"""The command line. Each command imports what it needs, so that --help is instant."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from groupica import __version__
+from groupica.errors import GroupICAError
+
+PATH = click.Path(path_type=Path)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        # Each worker uses one BLAS thread anyway; unless told so before it loads, BLAS starts idle ones.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        try:
+            return super().invoke(ctx)
+        except GroupICAError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            where = f": {error.filename}" if error.filename else ""
+            raise click.ClickException(
+                f"{error.strerror or error}{where}. Finished work is kept; mend this and run again."
+            ) from None
+        except MemoryError:
+            raise click.ClickException(
+                "Out of memory. Set `compute.memory` to what is free; finished work is kept."
+            ) from None
+        except KeyboardInterrupt:
+            click.echo("Interrupted. Finished work is kept; run again to carry on.", err=True)
+            sys.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def main() -> None:
+    """Group ICA for fMRI. Start with: groupica init BIDS_DIR > config.yaml"""
+
+
+def _show_log() -> None:
+    from groupica.progress import logging_to
+
+    click.get_current_context().with_resource(logging_to(None))
+
+
+def _split(values: tuple[str, ...]) -> list[str]:
+    return [item for value in values for item in value.replace(",", " ").split()]
+
+
+@main.command()
+@click.argument("config", type=PATH)
+@click.option("--quiet", "-q", is_flag=True, help="Print only warnings.")
+def run(config: Path, quiet: bool) -> None:
+    """Run the analysis, or carry on with it."""
+    from groupica import pipeline
+
+    pipeline.run(config, quiet=quiet)
+
+
+@main.command()
+@click.argument("config", type=PATH)
+def check(config: Path) -> None:
+    """List the runs, every problem, and the memory and disk needed."""
+    from groupica import pipeline
+    from groupica.tools.check import summary
+
+    checked = pipeline.check(config)
+    for line in summary(checked):
+        click.echo(line)
+    checked.problems.raise_any(most=sys.maxsize)
+
+
+@main.command()
+@click.argument("bids_dir", type=PATH)
+def init(bids_dir: Path) -> None:
+    """Print a config that fits a dataset."""
+    from groupica.tools.init import propose_config
+
+    click.echo(propose_config(bids_dir), nl=False)
+
+
+@main.command()
+@click.argument("out", type=PATH)
+@click.option("--subjects", metavar="N", help="Default 20; every second one is a patient.")
+@click.option("--sessions", metavar="N", help="Default 1.")
+@click.option("--runs", metavar="N", help="In each session. Default 1.")
+@click.option("--volumes", metavar="N", help="Default 150.")
+@click.option("--networks", metavar="N", help="Default 12.")
+@click.option("--voxel-size", metavar="MM", help="Default 4.")
+@click.option("--tr", metavar="SECONDS", help="Default 2.")
+@click.option("--noise", metavar="SD", help="Default 10, on a baseline of 1000.")
+@click.option("--noise-fwhm", metavar="MM", help="Smoothness of the noise. Default 0.")
+@click.option("--effect", metavar="SIZE", help="The group difference, from 0 to 1. Default 0.5.")
+@click.option("--artefacts/--no-artefacts", default=True, help="A motion source and an edge source.")
+@click.option("--states", is_flag=True, help="Connectivity switches between two states.")
+@click.option("--task", is_flag=True, help="The first network follows a block design.")
+@click.option("--seed", metavar="N", help="Default 0.")
+def simulate(out: Path, **options: Any) -> None:
+    """Write a BIDS study with known networks."""
+    from groupica import simulation
+
+    _show_log()
+    click.echo(f"Wrote {simulation.simulate(out, **options)}")
+
+
+@main.command()
+@click.argument("config", type=PATH)
+@click.option(
+    "--orders", "given", multiple=True, metavar="N,N,...", help="Default: 5 to 50, as the runs allow."
+)
+def orders(config: Path, given: tuple[str, ...]) -> None:
+    """Compare model orders."""
+    from groupica.tools.orders import compare_orders
+
+    rows = compare_orders(config, [click.INT.convert(order, None, None) for order in _split(given)])
+    click.echo("\t".join(rows[0]))
+    for row in rows:
+        click.echo(
+            "\t".join(f"{value:.3g}" if isinstance(value, float) else str(value) for value in row.values())
+        )
+
+
+@main.command()
+@click.argument("results", type=PATH)
+def report(results: Path) -> None:
+    """Write the report again."""
+    from groupica.io import names
+    from groupica.io.output import locked
+    from groupica.report import refresh_report
+    from groupica.results import load
+
+    _show_log()
+    with locked(load(results).path) as output:
+        refresh_report(output, force=True)
+    click.echo(output.root / names.REPORT)
+
+
+@main.command()
+@click.argument("results", type=PATH)
+@click.option(
+    "--components", multiple=True, metavar="IC,IC,...", help="Default: those that are not networks."
+)
+@click.option("--aggressive", is_flag=True, help="Also remove variance shared with the kept components.")
+def denoise(results: Path, components: tuple[str, ...], aggressive: bool) -> None:
+    """Write each run without the chosen components."""
+    from groupica.tools import denoise as tool
+
+    _show_log()
+    tool.denoise(results, _split(components), aggressive)
+
+
+@main.command()
+@click.argument("results", type=PATH)
+@click.option(
+    "--format", "layout", required=True, type=click.Choice(["gift", "melodic"], case_sensitive=False)
+)
+def export(results: Path, layout: str) -> None:
+    """Write the results in GIFT's or MELODIC's layout."""
+    from groupica.tools import export as tool
+
+    click.echo(tool.export(results, layout))
+
+
+@main.command()
+@click.argument("results", type=PATH)
+def clean(results: Path) -> None:
+    """Delete the cache. The results stay whole."""
+    from groupica.io import names
+    from groupica.io.cache import Cache
+    from groupica.io.output import locked
+
+    if not any((results / name).exists() for name in (names.LEDGER, names.CACHE)):
+        raise GroupICAError(f"{results} is not an output folder of groupica.")
+    with locked(results):
+        click.echo(f"Freed {Cache(results / names.CACHE).prune(everything=True) / 1e6:.0f} MB.")
+
+
+@main.command()
+@click.argument("bids_dir", type=PATH)
+@click.argument("out", type=PATH)
+@click.argument("level", type=click.Choice(["participant", "group"]))
+@click.argument("more_labels", nargs=-1, metavar="")
+@click.option("--participant-label", "--participant_label", "labels", multiple=True, metavar="LABEL ...")
+@click.option(
+    "--config", type=PATH, help="Settings other than input.bids and output. Give every job the same."
+)
+def app(
+    bids_dir: Path,
+    out: Path,
+    level: str,
+    more_labels: tuple[str, ...],
+    labels: tuple[str, ...],
+    config: Path | None,
+) -> None:
+    """The BIDS App interface, for job arrays.
+
+    Participant jobs reduce their subjects, side by side and under everyone's mask. The group job does the
+    rest, for the labelled subjects or for all.
+    """
+    from groupica.tools.app import run_app
+
+    if more_labels and not labels:
+        raise click.UsageError(f"Unexpected argument '{more_labels[0]}'. Labels follow --participant-label.")
+    run_app(bids_dir, out, level, _split((*labels, *more_labels)), config)

@@ -1,0 +1,256 @@
+"""GroupICA: the command's stages as a scikit-learn estimator, in the manner of nilearn's CanICA."""
+
+import glob
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import nibabel as nib
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from groupica.config import Config, read_config
+from groupica.errors import GroupICAError, Problems
+from groupica.io.anatomy import mni_template
+from groupica.io.cache import Cache
+from groupica.io.confounds import Confounds
+from groupica.io.entities import natural_key
+from groupica.io.names import component_names
+from groupica.io.runs import Found, Run
+from groupica.io.space import Space
+from groupica.linalg import Array
+from groupica.progress import log, logging_to
+from groupica.scheduling import cluster_client, each, scheduled
+from groupica.stages.back_reconstruct import METHODS
+from groupica.steps.budget import GUESSED_ORDER, make_plan
+from groupica.steps.decompose import decompose, store_decomposition
+from groupica.steps.job import Job
+from groupica.steps.masking import expected_voxels
+from groupica.steps.preflight import check_model
+from groupica.steps.reconstruct import RunFit, fit_shrinkage, prepare
+from groupica.steps.reduce import ReducedStudy, reduce_runs, reduce_study
+from groupica.steps.study import Study, report_bad
+from groupica.steps.survey import survey
+
+
+class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Spatial group ICA of 4D images, given as paths or in memory. docs/python.md lists the parameters.
+
+    After `fit` it has `components_` (N, V), `components_img_`, `mask_img_`, `masker_`,
+    `variance_explained_`, `stability_`, `converged_` and `n_iter_`.
+    """
+
+    def __init__(
+        self,
+        n_components: int | float | str = 20,
+        *,
+        mask: Any = None,
+        smoothing_fwhm: float | None = None,
+        standardize: bool | str | None = False,
+        detrend: bool = False,
+        high_pass: float | None = None,
+        low_pass: float | None = None,
+        t_r: float | None = None,
+        subject_components: int | float | str = "auto",
+        algorithm: str = "infomax",
+        n_init: int = 10,
+        back_reconstruction: str = "auto",
+        scaling: str = "zscore",
+        threshold: float | str | None = None,
+        mask_strategy: str | None = None,
+        random_state: Any = 0,
+        memory: Any = None,
+        memory_level: int = 0,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.mask = mask
+        self.smoothing_fwhm = smoothing_fwhm
+        self.standardize = standardize
+        self.detrend = detrend
+        self.high_pass = high_pass
+        self.low_pass = low_pass
+        self.t_r = t_r
+        self.subject_components = subject_components
+        self.algorithm = algorithm
+        self.n_init = n_init
+        self.back_reconstruction = back_reconstruction
+        self.scaling = scaling
+        self.threshold = threshold
+        self.mask_strategy = mask_strategy
+        self.random_state = random_state
+        self.memory = memory
+        self.memory_level = memory_level
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(self, imgs: Any, y: Any = None, confounds: Any = None) -> Self:
+        """`confounds` has an array, a DataFrame or a table's path for each image; all columns are regressed."""
+        with self._job(imgs, confounds, self.mask) as (job, study):
+            check_model(job.config, study)
+            reduced = reduce_study(job, study)
+            found = decompose(job, reduced)
+            shrinks = METHODS[str(job.config.method)].shrinks
+            self._prior = fit_shrinkage(job, reduced, found) if shrinks else None
+            self._space, self._maps, self._mixing_gram = reduced.space, found.group().maps, found.mixing_gram
+        self.variance_explained_, self.stability_ = found.explained, found.stability
+        self.converged_, self.n_iter_ = found.converged and found.pca_converged, found.n_iter
+        if not self.converged_:
+            log.warning("GroupICA did not converge. Try fewer components.")
+        self.components_ = self._thresholded()[:, self._space.nilearn_order()]
+        return self
+
+    def transform(self, imgs: Any, confounds: Any = None) -> list[Array]:
+        """Each image's (T, N) time courses. The images may be of new subjects."""
+        return self._reconstruct(imgs, confounds, lambda fit: fit.timecourses)
+
+    def fit_transform(self, imgs: Any, y: Any = None, confounds: Any = None) -> list[Array]:
+        return self.fit(imgs, confounds=confounds).transform(imgs, confounds)
+
+    def subject_maps(self, imgs: Any, confounds: Any = None) -> list[Any]:
+        """Each image's own maps, as a 4D image."""
+        maps = self._reconstruct(imgs, confounds, lambda fit: fit.images["maps"])
+        return [self._space.image(rows, component_names(len(rows))) for rows in maps]
+
+    def inverse_transform(self, loadings: Sequence[Array]) -> list[Any]:
+        check_is_fitted(self)
+        return [self._space.image(np.asarray(courses, np.float32) @ self._maps) for courses in loadings]
+
+    @property
+    def components_img_(self) -> Any:
+        check_is_fitted(self)
+        return self._space.image(self._thresholded(), component_names(len(self._maps)))
+
+    @property
+    def mask_img_(self) -> Any:
+        check_is_fitted(self)
+        return self._space.image(np.ones(self._space.size, np.uint8))
+
+    @property
+    def masker_(self) -> Any:
+        """A NiftiMasker whose voxels are the columns of `components_`."""
+        from nilearn.maskers import NiftiMasker
+
+        return NiftiMasker(self.mask_img_, standardize=None).fit()
+
+    def _thresholded(self) -> Array:
+        """CanICA's rule: keep `threshold` times as many values, over all maps, as there are voxels."""
+        if self.threshold is None:
+            return self._maps
+        share = (1.0 if self.threshold == "auto" else float(self.threshold)) / len(self._maps)
+        return self._maps * (np.abs(self._maps) >= np.quantile(np.abs(self._maps), max(1 - share, 0)))
+
+    def _reconstruct(self, imgs: Any, confounds: Any, pick: Callable[[RunFit], Array]) -> list[Array]:
+        check_is_fitted(self)
+        with self._job(imgs, confounds, self.mask_img_) as (job, study):
+            runs, bad = reduce_runs(job, self._space, study.members, len(self._maps))
+            report_bad(bad, False, problems := Problems())
+            problems.raise_any()
+            found = store_decomposition(
+                job.cache.entry("components", "given", self._maps),
+                self._maps,
+                {"mixing_gram": self._mixing_gram},
+            )
+            reconstructor, assignments = prepare(
+                job, ReducedStudy(study, self._space, runs, len(self._maps)), found, self._prior
+            )
+
+            return each(lambda assignment: pick(reconstructor(assignment, found.group())), assignments)
+
+    @contextmanager
+    def _job(self, imgs: Any, confounds: Any, mask: Any) -> Iterator[tuple[Job, Study]]:
+        """Reduced runs go to a temporary folder, under `memory` if that is a path."""
+        parent = getattr(self.memory, "location", self.memory)
+        if parent:
+            Path(parent).mkdir(parents=True, exist_ok=True)
+        with (
+            TemporaryDirectory(prefix="groupica-", dir=parent) as folder,
+            logging_to(None, logging.INFO if self.verbose else logging.WARNING),
+            cluster_client("threads") as client,
+        ):
+            config, problems = self._config(Path(folder), mask), Problems()
+            study = survey(config, Found(_runs(imgs, confounds)), problems)
+            problems.raise_any()
+            assert study
+            if mask is None and self.mask_strategy in ("whole-brain-template", "gm-template"):
+                config = self._config(Path(folder), _template_mask(study, self.mask_strategy))
+            order = self.n_components if isinstance(self.n_components, int) else GUESSED_ORDER
+            plan = make_plan(config, study, expected_voxels(study, config.input.mask), order, client)
+            with scheduled("threads", plan.workers, client):
+                yield Job(config, Cache(Path(folder)), plan), study
+
+    def _config(self, folder: Path, mask: Any) -> Config:
+        if self.algorithm == "iva":
+            raise GroupICAError("IVA has no model to apply to new subjects; run it with `groupica.run`.")
+        mask = getattr(mask, "mask_img_", None) or getattr(mask, "mask_img", mask)  # a nilearn masker
+        if mask is not None and not isinstance(mask, str | os.PathLike):
+            name = "mask.dscalar.nii" if isinstance(mask, nib.Cifti2Image) else "mask.nii"
+            (folder / name).write_bytes(mask.to_bytes())
+            mask = folder / name
+        resample = "none" if mask is None or ".dscalar" in str(mask) else "mask"
+        seed = self.random_state
+        if not isinstance(seed, int | np.integer):
+            seed = (seed or np.random.RandomState()).randint(2**31)
+        normalize = (
+            "intensity" if self.standardize == "psc" else "variance" if self.standardize else "voxel_mean"
+        )
+        return read_config(
+            {
+                "input": {"files": ["-"], "mask": mask, "tr": self.t_r, "resample": resample},
+                "output": folder,
+                "preprocess": {
+                    "smoothing_fwhm": self.smoothing_fwhm,
+                    "detrend": self.detrend,
+                    "high_pass": self.high_pass,
+                    "low_pass": self.low_pass,
+                    "normalize": normalize,
+                },
+                "subject_pca": {"n_components": self.subject_components},
+                "group_pca": {"n_components": self.n_components},
+                "ica": {"algorithm": self.algorithm, "restarts": self.n_init},
+                "back_reconstruction": {"method": self.back_reconstruction, "scaling": self.scaling},
+                "report": False,
+                "compute": {"workers": self.n_jobs if (self.n_jobs or 0) > 0 else "auto"},
+                "seed": int(seed),
+            }
+        )
+
+
+def _template_mask(study: Study, strategy: str) -> Any:
+    whole = Space.whole(study.grid)
+    return whole.image(
+        (mni_template("gm" if strategy == "gm-template" else "t1", whole) > 0.2).astype(np.uint8)
+    )
+
+
+def _runs(imgs: Any, confounds: Any) -> list[Run]:
+    if isinstance(imgs, str | os.PathLike) and not os.path.lexists(imgs):
+        imgs = sorted(glob.glob(os.fspath(imgs)), key=natural_key) or imgs  # noqa: PTH207
+    single = isinstance(imgs, str | os.PathLike | nib.filebasedimages.FileBasedImage)
+    imgs = [imgs] if single else list(imgs)
+    if confounds is None or not isinstance(confounds, list | tuple):
+        confounds = [confounds] * (len(imgs) if confounds is None else 1)
+    if not imgs or len(confounds) != len(imgs):
+        raise GroupICAError(
+            f"Got {len(imgs)} images and {len(confounds)} sets of confounds; each image needs one set."
+        )
+    return [
+        Run(
+            {"sub": str(i + 1)},
+            (Path(img) if isinstance(img, str | os.PathLike) else img,),
+            confounds=_regressors(own),
+        )
+        for i, (img, own) in enumerate(zip(imgs, confounds, strict=True))
+    ]
+
+
+def _regressors(confounds: Any) -> Array | None:
+    if isinstance(confounds, str | os.PathLike):
+        return Confounds(Path(confounds)).regressors(["*"])
+    return None if confounds is None else np.asarray(confounds, float)

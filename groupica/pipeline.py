@@ -1,0 +1,156 @@
+"""The whole job: runs -> subject PCA -> group PCA -> ICA -> each run's maps -> analyses -> report."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from time import perf_counter
+
+from groupica import __version__
+from groupica.config import Config, ConfigLike, read_config
+from groupica.errors import GroupICAError, listing
+from groupica.io import names
+from groupica.io.cache import Cache, key_of
+from groupica.io.output import Output, locked
+from groupica.progress import collecting_warnings, log, logging_to, stage
+from groupica.report import refresh_report
+from groupica.results import Results
+from groupica.scheduling import cluster_client, require_shared, scheduled
+from groupica.steps.analyse import ANALYSES, analyse
+from groupica.steps.budget import in_units
+from groupica.steps.choices import apply_choices, current_choices
+from groupica.steps.decompose import Decomposition, decompose
+from groupica.steps.describe import describe
+from groupica.steps.fitted import Fitted
+from groupica.steps.index import write_index
+from groupica.steps.job import Job
+from groupica.steps.preflight import Checked, check_model, preflight
+from groupica.steps.quality import assess, quality_key
+from groupica.steps.reduce import ReducedStudy, reduce_study
+from groupica.steps.study import Study
+from groupica.steps.write_maps import maps_key, write_maps
+
+
+def run(config: ConfigLike, *, quiet: bool = False) -> Results:
+    """Runs the analysis that a YAML file, a dict or a Config describes, reusing whatever is up to date."""
+    config, began = read_config(config), perf_counter()
+    with (
+        collecting_warnings() as warnings,
+        started(config, quiet) as (job, study, order),
+        _logged(config) as output,
+    ):
+        _announce(job, study)
+        reduced = reduce_study(job, study, order)
+        check_model(config, reduced.study)
+        decomposition = decompose(job, reduced)
+        _warn_unconverged(config, decomposition)
+        _publish(job, output, reduced, decomposition, warnings)
+        refresh_report(output, config.report)
+        job.cache.prune()
+        log.info("Finished in %.1f s. The results are in %s", perf_counter() - began, config.output)
+    return Results(config.output)
+
+
+def check(config: ConfigLike) -> Checked:
+    """Finds the runs and every problem, and plans memory and disk. It computes and writes nothing."""
+    return preflight(read_config(config))
+
+
+def reduce_subjects(config: ConfigLike, subjects: Sequence[str]) -> None:
+    """Reduces some subjects, or all, into the cache. Any number of these may share an output folder."""
+    with started(read_config(config), quiet=False) as (job, study, order):
+        known = {run.subject for run in [*(member.run for member in study.members), *study.excluded]}
+        if unknown := [subject for subject in subjects if subject not in known]:
+            raise GroupICAError(f"--participant-label: no run of {listing(unknown)} is selected.")
+        reduce_study(job, study, order, subjects)
+
+
+@contextmanager
+def started(config: Config, quiet: bool) -> Iterator[tuple[Job, Study, int | None]]:
+    """Checks everything, then starts the workers. Yields the job, its runs, and N if a template fixes it."""
+    with ExitStack() as stack:
+        stack.enter_context(logging_to(None, logging.WARNING if quiet else logging.INFO))
+        client = stack.enter_context(cluster_client(config.compute.scheduler))
+        checked = preflight(config, client)
+        checked.problems.raise_any()
+        assert checked.study and checked.plan
+        if client:
+            config.output.mkdir(parents=True, exist_ok=True)
+            require_shared(
+                client, [config.output, *(member.run.images[0] for member in checked.study.members)]
+            )
+        stack.enter_context(scheduled(config.compute.scheduler, checked.plan.workers, client))
+        yield (
+            Job(config, Cache(config.output / names.CACHE), checked.plan),
+            checked.study,
+            checked.template_size,
+        )
+
+
+def _publish(
+    job: Job, output: Output, reduced: ReducedStudy, decomposition: Decomposition, warnings: list[str]
+) -> None:
+    """Earlier results stay whole until here. From here to the index, the folder is marked unfinished."""
+    config, key = job.config, maps_key(job, reduced, decomposition)
+    components = names.component_names(reduced.order)
+    choices = current_choices(output, decomposition.identity, components)
+    output.mark(finished=False)
+    if not output.is_current("maps", key):
+        if output.key("maps") != key:
+            output.drop("index", "report", "denoised", "gift", "melodic", *ANALYSES, "describe", "quality")
+        with stage("Back-reconstruction"):
+            write_maps(job, output, reduced, decomposition)
+    if unconverged := output.remembered["fit"]["unconverged_runs"]:
+        log.warning("Back-reconstruction did not converge for %s.", listing(unconverged, 3))
+    fitted = Fitted(
+        config, output, reduced.study, reduced.space, components, key_of(key, quality_key(reduced))
+    )
+    with stage("Quality and labels"):
+        quality = assess(job, output, reduced)
+        records = describe(fitted, job.cache, decomposition)
+    analyse(fitted, apply_choices(records, choices, config.analysis.components), quality)
+    write_index(fitted, decomposition, records, quality, warnings)
+    output.mark(finished=True)
+
+
+@contextmanager
+def _logged(config: Config) -> Iterator[Output]:
+    with locked(config.output) as output:
+        output.begin("log", "")
+        with logging_to(output.claim("log", names.LOG)[0]):
+            try:
+                yield output
+            except BaseException as error:
+                log.error("Stopped: %s", error or type(error).__name__)
+                raise
+
+
+def _announce(job: Job, study: Study) -> None:
+    subjects = len({member.run.subject for member in study.members})
+    log.info(
+        "groupica %s: %d runs of %d subjects, on %s.", __version__, len(study.members), subjects, study.grid
+    )
+    log.info(
+        "Using %s, %d at a time, and about %s.",
+        job.plan.scheduler,
+        job.plan.workers,
+        in_units(job.plan.memory),
+    )
+    for note in dict.fromkeys(study.notes):
+        log.info(note)
+    for excluded, reason in study.excluded.items():
+        log.warning("Excluded %s: %s", excluded.name, reason)
+
+
+def _warn_unconverged(config: Config, decomposition: Decomposition) -> None:
+    if not decomposition.pca_converged:
+        log.warning("Group PCA did not converge. N may be far above the number of components in the data.")
+    if not decomposition.converged:
+        log.warning(
+            "ICA did not converge in %d iterations. Raise `ica.max_iter`, or lower N.", decomposition.n_iter
+        )
+    elif decomposition.unconverged_restarts:
+        log.warning(
+            "%d of %d ICA restarts did not converge; the one used did.",
+            decomposition.unconverged_restarts,
+            config.ica.restarts,
+        )

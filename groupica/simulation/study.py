@@ -1,0 +1,148 @@
+"""Writes a simulated study, with its truth under sourcedata/."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from dask.system import CPU_COUNT
+
+from groupica import __version__
+from groupica.config.reader import validate
+from groupica.errors import GroupICAError
+from groupica.io.entities import stem_of
+from groupica.io.files import atomic, write_json
+from groupica.io.grids import Grid
+from groupica.io.names import run_file
+from groupica.io.tables import write_matrix, write_table
+from groupica.linalg import Array, spans, zscore
+from groupica.progress import stage
+from groupica.scheduling import each, scheduled
+from groupica.simulation import signals
+from groupica.simulation.maps import ARTEFACTS, Brain, make_brain
+from groupica.simulation.recipe import Recipe
+from groupica.stages.smooth import gaussian_smoother
+
+SPACE = "MNI152NLin2009cAsym"
+TRUTH = "sourcedata/truth"
+AMPLITUDE, DRIFT, BACKGROUND = 15.0, 1.5, 40.0
+
+
+def simulate(path: str | os.PathLike, **options: Any) -> Path:
+    """Writes a study to a new or empty folder. The options are the fields of `Recipe`."""
+    recipe, root = validate(Recipe, options, Path.cwd(), ""), Path(path).absolute()
+    if root.exists() and (not root.is_dir() or any(root.iterdir())):
+        raise GroupICAError(f"{root} is not empty. Simulate into a new folder.")
+    brain = make_brain(recipe.voxel_size, recipe.networks)
+    with scheduled("threads", CPU_COUNT), stage("Simulating"):
+        people = each(partial(_write_subject, root, recipe, brain), range(recipe.subjects))
+    write_table(root / "participants.tsv", people)
+    brain.space.write(root / TRUTH / "networks.nii.gz", brain.maps())
+    write_table(
+        root / TRUTH / "networks.tsv", [{"index": k, "label": name} for k, name in enumerate(brain.names, 1)]
+    )
+    if recipe.artefacts:
+        brain.space.write(root / TRUTH / "artefacts.nii.gz", brain.artefacts)
+    if recipe.task:
+        blocks = [
+            {"onset": t, "duration": signals.BLOCK, "trial_type": "stimulus"}
+            for t in signals.task_onsets(recipe)
+        ]
+        write_table(root / "task-blocks_events.tsv", blocks, ("onset", "duration", "trial_type"))
+    write_json(
+        root / "dataset_description.json",
+        {
+            "Name": "Simulated study",
+            "BIDSVersion": "1.9.0",
+            "DatasetType": "derivative",
+            "GeneratedBy": [
+                {"Name": "groupica simulate", "Version": __version__, "Recipe": recipe.model_dump()}
+            ],
+        },
+    )
+    return root
+
+
+def _write_subject(root: Path, recipe: Recipe, brain: Brain, index: int) -> dict[str, Any]:
+    rng = np.random.default_rng([recipe.seed, index])
+    sub, patient = f"{index + 1:0{max(2, len(str(recipe.subjects)))}}", index % 2
+    maps = brain.maps(rng)
+    # Patients' first network is also weaker at its first centre.
+    near = np.linalg.norm(brain.coordinates - brain.centres[0][0], axis=1) < 2.5 * brain.width
+    maps[0, near] *= 1 - patient * recipe.effect * 0.8
+    brain.space.write(root / TRUTH / f"sub-{sub}_networks.nii.gz", maps)
+    coupling = np.tanh(0.1 + 1.2 * patient * recipe.effect + rng.normal(0, 0.08))
+    for session, run in product(range(recipe.sessions), range(recipe.runs)):
+        entities = {"sub": sub, "task": "blocks" if recipe.task else "rest"}
+        entities |= {"ses": str(session + 1)} if recipe.sessions > 1 else {}
+        entities |= {"run": str(run + 1)} if recipe.runs > 1 else {}
+        _write_run(root, recipe, brain, entities, maps, coupling, rng)
+    group = "patient" if patient else "control"
+    return {
+        "participant_id": f"sub-{sub}",
+        "group": group,
+        "age": int(rng.integers(18, 70)),
+        "sex": "FM"[rng.integers(2)],
+    }
+
+
+def _write_run(
+    root: Path,
+    recipe: Recipe,
+    brain: Brain,
+    entities: dict[str, str],
+    maps: Array,
+    coupling: float,
+    rng: np.random.Generator,
+) -> None:
+    courses, states = signals.network_timecourses(rng, recipe, coupling)
+    motion, names = signals.head_motion(rng, recipe.volumes), [name.replace(" ", "_") for name in brain.names]
+    if recipe.artefacts:
+        courses = np.c_[courses, zscore(motion[:, 1]), rng.standard_normal(recipe.volumes)]
+        maps, names = np.r_[maps, brain.artefacts], [*names, *ARTEFACTS]
+    write_matrix(
+        root / TRUTH / f"{stem_of(entities)}_timeseries.tsv", np.c_[courses, states], [*names, "state"]
+    )
+    drift = np.cos(brain.coordinates @ rng.normal(0, 0.02, 3) + rng.uniform(0, 2 * np.pi))
+    patterns = np.r_[maps, [drift, brain.baseline]].astype(np.float32)
+    weights = np.c_[
+        courses * AMPLITUDE * rng.uniform(0.8, 1.2, len(maps)),
+        DRIFT * np.linspace(-1, 1, recipe.volumes),
+        np.ones(recipe.volumes),
+    ].astype(np.float32)
+
+    def path(ending: str) -> Path:
+        return root / run_file(entities, stem_of(entities), ending)
+
+    with atomic(path(f"space-{SPACE}_desc-preproc_bold.nii.gz")) as stream:
+        brain.space.grid.write(
+            stream, _volumes(recipe, brain, weights, patterns, rng), (recipe.volumes,), (), recipe.tr
+        )
+    write_json(
+        path(f"space-{SPACE}_desc-preproc_bold.json"),
+        {"RepetitionTime": recipe.tr, "TaskName": entities["task"]},
+    )
+    brain.space.write(path(f"space-{SPACE}_desc-brain_mask.nii.gz"), np.ones(brain.space.size))
+    confounds = signals.confounds_table(rng, motion, weights @ patterns.mean(axis=1), recipe.tr)
+    write_matrix(
+        path("desc-confounds_timeseries.tsv"), np.column_stack(list(confounds.values())), list(confounds)
+    )
+
+
+def _volumes(
+    recipe: Recipe, brain: Brain, weights: Array, patterns: Array, rng: np.random.Generator
+) -> Iterator[Array]:
+    grid = brain.space.grid
+    assert isinstance(grid, Grid)
+    for span in spans(len(weights), 8):
+        volumes = rng.standard_normal((len(weights[span]), grid.size), np.float32)
+        if recipe.noise_fwhm:
+            volumes = gaussian_smoother(grid.shape, grid.voxel_size, recipe.noise_fwhm)(volumes)
+            volumes /= volumes.std()
+        volumes *= recipe.noise
+        volumes += BACKGROUND
+        volumes[:, brain.space.positions] += weights[span] @ patterns - BACKGROUND
+        yield from volumes

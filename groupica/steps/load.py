@@ -1,0 +1,77 @@
+"""Streams a run into a cleaned (T, V) matrix."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from groupica.config.schema import Preprocess
+from groupica.io.disk_matrix import scratch_matrix
+from groupica.io.grids import AnyGrid, Grid
+from groupica.io.nuisance import Nuisance
+from groupica.io.space import Space
+from groupica.linalg import Array, Smoother, reciprocal, spans
+from groupica.stages.clean import cleaning_operator, operator_rank
+from groupica.stages.preprocess import Series, preprocess
+from groupica.stages.smooth import gaussian_smoother
+from groupica.steps.study import Member, nuisance_of
+
+
+@dataclass(frozen=True)
+class Loader:
+    space: Space
+    settings: Preprocess
+    scratch: Path
+    memory: float  # a run larger than this goes through disk
+
+    @contextmanager
+    def series(self, member: Member) -> Iterator[tuple[Series, int | None]]:
+        """The run, and the rank that cleaning left it if it was cleaned."""
+        settings, scan = self.settings, member.scan
+        nuisance = nuisance_of(member.run, scan, settings)
+        cleans = nuisance.regressors.size or settings.high_pass or settings.low_pass or _detrends(settings)
+        operator = operator_of(nuisance, settings, member.tr) if cleans else None
+        rank = (
+            None if operator is None else operator_rank(operator) + (settings.normalize == "timepoint_mean")
+        )
+        smooth = grid_smoother(scan.grid, settings.smoothing_fwhm) if settings.smoothing_fwhm else None
+        with scratch_matrix((len(nuisance.stored), self.space.size), self.scratch, self.memory) as data:
+            scan.read(nuisance.stored, self.space.sampler(scan.grid), data, smooth)
+            yield preprocess(data, operator, settings.normalize), rank
+
+
+def operator_of(nuisance: Nuisance, settings: Preprocess, tr: float | None) -> Array:
+    return cleaning_operator(
+        nuisance.frames,
+        confounds=nuisance.regressors,
+        detrend=_detrends(settings),
+        high_pass=settings.high_pass,
+        low_pass=settings.low_pass,
+        tr=tr,
+    )
+
+
+def _detrends(settings: Preprocess) -> bool:
+    return settings.detrend or settings.normalize == "variance"
+
+
+def grid_smoother(grid: AnyGrid, fwhm: float) -> Smoother:
+    assert isinstance(grid, Grid)
+    return gaussian_smoother(grid.shape, grid.voxel_size, fwhm)
+
+
+def mask_smoother(space: Space, voxels: float) -> Smoother:
+    """Averages (rows, V) over neighbours in the mask, with a FWHM in voxels. CIFTI has no neighbours."""
+    if not isinstance(space.grid, Grid):
+        return lambda rows: rows
+    smooth = gaussian_smoother(space.grid.shape, (1, 1, 1), voxels)
+
+    def blur(rows: Array) -> Array:
+        return np.concatenate(
+            [smooth(space.expand(rows[s]))[:, space.positions] for s in spans(len(rows), 4)]
+        )
+
+    weight = reciprocal(blur(np.ones((1, space.size), np.float32)))
+    return lambda rows: blur(rows) * weight

@@ -1,0 +1,86 @@
+"""The group mask: given, or the voxels that at least half of the runs count as brain."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from groupica.errors import GroupICAError
+from groupica.io.cache import Cache
+from groupica.io.files import fingerprint
+from groupica.io.grids import Grid
+from groupica.io.headers import open_scan
+from groupica.io.runs import Run
+from groupica.io.space import Space
+from groupica.linalg import Array, spans
+from groupica.scheduling import each
+from groupica.stages.mask import find_brain, has_baseline
+from groupica.steps.load import mask_smoother
+from groupica.steps.study import Member, Study
+
+FEW, MANY = 4, 30  # volumes read to find the brain, with and without a mean image to go by
+MIN_VOXELS = 20
+
+
+def group_mask(study: Study, setting: str, cache: Cache) -> tuple[Space | None, dict[Run, str]]:
+    """The space, or the runs that could not be read."""
+    whole = Space.whole(study.grid)
+    if setting != "auto" or not isinstance(study.grid, Grid):
+        return _checked(whole, whole.mask if setting == "auto" else read_mask(setting, whole), setting), {}
+    sources = [fingerprint(m.run.mask) if m.run.mask else (m.image_key, m.first) for m in study.members]
+    entry = cache.entry("mask", "group", study.grid.identity, sources)
+    if not entry.exists():
+        batches = [
+            study.members[span] for span in spans(len(study.members), max(2, len(study.members) // 16))
+        ]
+        votes, failures = zip(*each(partial(_count_votes, whole), batches), strict=True)
+        if bad := {study.members[i].run: reason for i, reason in enumerate(sum(failures, [])) if reason}:
+            return None, bad
+        entry.save(mask=2 * np.sum(votes, axis=0) >= len(study.members))
+    return _checked(whole, entry.load()["mask"], setting), {}
+
+
+def expected_voxels(study: Study, setting: str) -> int:
+    """The mask's size or, before the runs are read, an estimate of it from a few."""
+    whole = Space.whole(study.grid)
+    if setting != "auto":
+        return _checked(whole, read_mask(setting, whole), setting).size
+    if not isinstance(study.grid, Grid):
+        return whole.size
+    sample = study.members[:: max(1, len(study.members) // 3)][:3]
+    votes, _ = _count_votes(whole, sample)
+    return int(np.count_nonzero(votes)) or whole.size
+
+
+def read_mask(path: object, space: Space) -> Array:
+    # Scaled integer files store their zeros as something very near it.
+    values = np.abs(space.read(open_scan(path), np.arange(1), nearest=True)[0])
+    return values > 1e-6 * values.max()
+
+
+def _count_votes(whole: Space, members: Sequence[Member]) -> tuple[Array, list[str | None]]:
+    votes, failures = np.zeros(whole.size, np.uint16), list[str | None]()
+    for member in members:
+        try:
+            votes += read_mask(member.run.mask, whole) if member.run.mask else _from_data(member, whole)
+            failures.append(None)
+        except GroupICAError as error:
+            failures.append(str(error))
+    return votes, failures
+
+
+def _from_data(member: Member, whole: Space) -> Array:
+    frames = np.arange(member.first, member.scan.n_volumes)
+    volumes = whole.read(member.scan, frames[:FEW])
+    if not has_baseline(volumes.mean(axis=0), volumes.std(axis=0)):
+        volumes = whole.read(member.scan, frames[: np.clip(2**23 // whole.size, 2 * FEW, MANY)])
+    return find_brain(volumes, lambda rows: mask_smoother(whole, 1.5)(rows))
+
+
+def _checked(whole: Space, mask: Array, setting: str) -> Space:
+    if (size := int(mask.sum())) < MIN_VOXELS:
+        which = "the automatic mask" if setting == "auto" else setting
+        raise GroupICAError(
+            f"`input.mask`: {which} has {size} voxels on the runs' grid. Give a mask of the brain."
+        )
+    return Space(whole.grid, mask)

@@ -1,0 +1,146 @@
+"""Back-reconstructs every run into the output folder, and summarises the subjects on the way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from groupica.io import names
+from groupica.io.cache import Entry, key_of
+from groupica.io.headers import open_scan
+from groupica.io.output import Output
+from groupica.io.runs import Run
+from groupica.io.space import Space
+from groupica.io.tables import write_matrix, write_table
+from groupica.linalg import Array, zscore
+from groupica.scheduling import each, task
+from groupica.stages.back_reconstruct import METHODS
+from groupica.stages.back_reconstruct.records import Group
+from groupica.stages.fold import batches, tree_reduce
+from groupica.stages.summarize import Moments, average_runs
+from groupica.steps.decompose import Decomposition
+from groupica.steps.job import Job
+from groupica.steps.reconstruct import Assignment, Reconstructor, prepare
+from groupica.steps.reduce import ReducedStudy
+from groupica.steps.study import by_subject
+
+PRODUCT = "maps"
+
+
+def maps_key(job: Job, reduced: ReducedStudy, decomposition: Decomposition) -> str:
+    return key_of(
+        reduced.key, decomposition.identity, job.config.method, job.config.back_reconstruction.scaling
+    )
+
+
+def run_files(run: Run, suffix: str, method: str | None) -> dict[str, str]:
+    kinds = names.RUN_IMAGES if method and METHODS[method].shrinks else ["maps"]
+    endings = {kind: names.RUN_IMAGES[kind] + suffix for kind in kinds} | {"timecourses": names.TIMECOURSES}
+    return {kind: names.run_file(run.entities, run.name, ending) for kind, ending in endings.items()}
+
+
+def unshrunk_maps(root: Path, files: dict[str, str], space: Space) -> Array:
+    """Summaries and tests use these: shrinking makes subjects look more alike than they are."""
+    return space.read(open_scan(root / files.get("unshrunk", files["maps"])))
+
+
+@dataclass(frozen=True)
+class _Item:
+    assignment: Assignment
+    files: dict[str, str]
+    record: Entry
+
+    @property
+    def run(self) -> Run:
+        return self.assignment.run
+
+
+def write_maps(job: Job, output: Output, reduced: ReducedStudy, decomposition: Decomposition) -> None:
+    key, space = maps_key(job, reduced, decomposition), reduced.space
+    reconstructor, assignments = prepare(job, reduced, decomposition)
+    items = [
+        _Item(
+            a,
+            run_files(a.run, space.grid.suffix, job.config.method),
+            job.cache.entry("fits", a.run.name, key),
+        )
+        for a in assignments
+    ]
+    with output.writing(PRODUCT, key) as path_of:
+        output.claim(PRODUCT, *(name for item in items for name in item.files.values()))
+        subjects = by_subject(items)
+        if len(subjects) < job.plan.workers:  # too few to keep the workers busy a subject at a time
+            each(
+                lambda item: _write_run(reconstructor, output.root, item, decomposition.group()) is None,
+                items,
+            )
+        parts = [task(_write_subjects, reconstructor, output.root, batch) for batch in batches(subjects)]
+        moments = tree_reduce(Moments.merge, parts).compute()
+
+        maps = (
+            zscore(moments.mean)
+            if job.config.model == "template"
+            else decomposition.entry.matrix("maps")[...]
+        )
+        images = {
+            "components": maps,
+            "mean": moments.mean,
+            "mask": np.ones(space.size),
+            "coverage": moments.count,
+        }
+        if len(subjects) > 1:
+            images |= {"std": moments.std, "t": moments.t}
+        labels = names.component_names(reduced.order)
+        paths = {name: path_of(names.GROUP_IMAGES[name] + space.grid.suffix) for name in images}
+        each(
+            lambda name: space.write(paths[name], images[name], labels if images[name].ndim > 1 else [name]),
+            images,
+        )
+
+        records = [item.record.load() for item in items]
+        explained = np.mean([record["explained"] for record in records], axis=0)
+        output.remembered["images"] = {run.member.name: run.member.image_key for run in reduced.runs}
+        output.remembered["fit"] = {
+            "explained": explained.tolist(),
+            "unconverged_runs": [
+                item.run.name for item, r in zip(items, records, strict=True) if not r["converged"]
+            ],
+        }
+        if decomposition.timecourses is not None:
+            write_matrix(path_of(names.TABLES["shared_timecourses"]), decomposition.timecourses, labels)
+        if decomposition.eigenvalues is not None:
+            write_table(path_of(names.TABLES["scree"]), _scree(decomposition, reduced.order))
+
+
+def _write_subjects(reconstructor: Reconstructor, root: Path, subjects: Sequence[Sequence[_Item]]) -> Moments:
+    group = reconstructor.decomposition.group()
+    return Moments.of(
+        average_runs(_write_run(reconstructor, root, item, group) for item in runs)
+        if len(runs) > 1
+        else _write_run(reconstructor, root, runs[0], group)
+        for runs in subjects
+    )
+
+
+def _write_run(reconstructor: Reconstructor, root: Path, item: _Item, group: Group) -> Array:
+    """Returns the unshrunk maps. A run that an interrupted job already wrote is only read."""
+    space = reconstructor.loader.space
+    if item.record.exists() and all((root / name).exists() for name in item.files.values()):
+        return unshrunk_maps(root, item.files, space)
+    fit = reconstructor(item.assignment, group)
+    labels = names.component_names(len(group.maps))
+    for kind, values in fit.images.items():
+        space.write(root / item.files[kind], values, labels)
+    write_matrix(root / item.files["timecourses"], fit.timecourses, labels)
+    item.record.save(explained=fit.explained, converged=fit.converged)
+    return fit.images.get("unshrunk", fit.images["maps"])
+
+
+def _scree(decomposition: Decomposition, order: int) -> list[dict[str, Any]]:
+    assert decomposition.eigenvalues is not None and decomposition.total_variance
+    return [
+        {"rank": k + 1, "eigenvalue": value, "share": value / decomposition.total_variance, "kept": k < order}
+        for k, value in enumerate(decomposition.eigenvalues[: 3 * order + 20])
+    ]

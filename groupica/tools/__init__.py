@@ -1,0 +1,1 @@
+"""The commands beside `run`, a file each."""

@@ -1,0 +1,35 @@
+"""`groupica app`: the BIDS App convention."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from groupica.config import Config
+from groupica.config.reader import read_settings, validate
+from groupica.errors import GroupICAError
+from groupica.io.entities import bare_label
+from groupica.pipeline import reduce_subjects, run
+
+
+def run_app(bids: Path, output: Path, level: str, labels: Sequence[str], settings_file: Path | None) -> None:
+    given = {
+        str(key).lower(): value
+        for key, value in (read_settings(settings_file) if settings_file else {}).items()
+    }
+    source = given.get("input") or {}
+    if not isinstance(source, dict):
+        raise GroupICAError(f"{settings_file}: `input` should be a group of `key: value` settings.")
+    settings = given | {"input": source | {"bids": bids.absolute()}, "output": output.absolute()}
+    config = validate(
+        Config,
+        settings,
+        (settings_file or output).absolute().parent,
+        f"{settings_file}: " if settings_file else "",
+    )
+    subjects = [bare_label("sub", label) for label in labels]
+    if level == "participant":
+        reduce_subjects(config, subjects)
+        return
+    if subjects:
+        chosen = config.input.model_copy(update={"filter": config.input.filter | {"sub": subjects}})
+        config = config.model_copy(update={"input": chosen})
+    run(config)

@@ -1,0 +1,24 @@
+"""`groupica check`: what a run would use and need, and what stands in its way."""
+
+from collections.abc import Iterator
+
+from groupica.steps.budget import in_units
+from groupica.steps.preflight import Checked
+
+
+def summary(checked: Checked) -> Iterator[str]:
+    if study := checked.study:
+        width = max(len(member.name) for member in study.members)
+        for member in study.members:
+            tr = f"TR {member.tr:g} s" if member.tr else "TR unknown"
+            yield f"{member.name:{width}}  {len(member.frames):4} volumes  {tr}"
+        for run, reason in study.excluded.items():
+            yield f"{run.name:{width}}  unusable: {reason}"
+        subjects = len({member.run.subject for member in study.members})
+        yield f"\n{len(study.members)} runs of {subjects} subjects, on {study.grid}."
+        yield from dict.fromkeys(study.notes)
+    if plan := checked.plan:
+        yield f"Memory: about {in_units(plan.memory)} with {plan.workers} workers; at least {in_units(plan.least_memory)}."
+        yield f"Disk: about {in_units(plan.disk)}, with the cache."
+    if not checked.problems.messages:
+        yield "No problems found."

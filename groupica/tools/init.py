@@ -1,0 +1,115 @@
+"""`groupica init`: a short config that fits a dataset."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from groupica.config import read_config
+from groupica.errors import GroupICAError, Problems, listing
+from groupica.io.bids import Ambiguous, find_bids_runs
+from groupica.io.confounds import Confounds
+from groupica.io.grids import Grid
+from groupica.io.runs import Found
+from groupica.steps.study import Study
+from groupica.steps.survey import survey
+
+DENOISED = re.compile("(?i)denoised|residual|clean|interpolated|aroma")
+CONFOUND_SETS = (["motion24", "wm_csf", "cosines"], ["motion6", "wm_csf", "cosines"], ["motion6"])
+DEFAULT_ORDER = 20
+
+
+def propose_config(folder: Path) -> str:
+    folder = folder.absolute()
+    found, filters = _choose_runs(folder)
+    output = Path("results").absolute()
+    output = folder.parent / f"{folder.name}-groupica" if output.is_relative_to(folder) else Path("results")
+    study = _survey(found, folder)
+    lines = [
+        f"# {len(found.runs)} runs of {len({run.subject for run in found.runs})} subjects.",
+        "input:",
+        f"  bids: {_quoted(folder)}",
+    ]
+    if filters:
+        lines += [
+            "  filter:",
+            *(f"    {key}: {_quoted(value)}{remark}" for key, (value, remark) in filters.items()),
+        ]
+    if study and any("input.resample" in reason for reason in study.excluded.values()):
+        lines.append("  resample: mask  # the runs' grids differ; this takes the commonest")
+    if study and any("input.resample" not in reason for reason in study.excluded.values()):
+        lines.append("  on_bad_run: exclude  # some runs cannot be used; `groupica check` says why")
+    lines.append(f"output: {_quoted(output)}")
+    volumes = min(len(member.frames) for member in study.members) if study else 1000
+    cleaning, regressors = _cleaning(found, study, volumes)
+    order = max(1, min(DEFAULT_ORDER, (volumes - regressors - 2) // 2))
+    lines += [*cleaning, "group_pca:", f"  n_components: {order}  # `groupica orders` compares other choices"]
+    return "\n".join(lines) + "\n"
+
+
+def _choose_runs(folder: Path) -> tuple[Found, dict[str, tuple[str | None, str]]]:
+    filters: dict[str, tuple[str | None, str]] = {}
+    while True:
+        try:
+            return find_bids_runs(folder, {key: [value] for key, (value, _) in filters.items()}), filters
+        except Ambiguous as question:
+            best = min(question.choices, key=_drawbacks)
+            if best.keys() <= filters.keys():
+                raise
+            for key, value in best.items():
+                others = sorted(
+                    {str(choice[key]) for choice in question.choices if choice[key] not in (None, value)}
+                )
+                filters[key] = value, f"  # or {' '.join(listing(others).split())}" if others else ""
+
+
+def _drawbacks(choice: Mapping[str, str | None]) -> tuple[bool, ...]:
+    """Ties go to the commonest choice."""
+    return (
+        "rest" not in (choice.get("task") or "rest").lower(),
+        choice.get("space") == "fsLR",
+        choice.get("desc", "preproc") not in ("preproc", "denoised", "denoisedSmoothed"),
+        choice.get("desc") == "denoised",
+    )
+
+
+def _survey(found: Found, folder: Path) -> Study | None:
+    config = read_config(
+        {"input": {"bids": folder, "on_bad_run": "exclude"}, "output": ".", "group_pca": {"n_components": 1}}
+    )
+    return survey(config, found, Problems())
+
+
+def _cleaning(found: Found, study: Study | None, volumes: int) -> tuple[list[str], int]:
+    """The `preprocess` section, and the number of regressors in it."""
+    entities = found.runs[0].entities
+    lines, count = [], 0
+    volumetric = not found.runs[0].source.endswith(".dtseries.nii")
+    coarse = study and isinstance(study.grid, Grid) and min(study.grid.voxel_size) >= 6
+    if volumetric and not coarse and "smooth" not in entities.get("desc", "").lower():
+        lines.append("  smoothing_fwhm: 6  # mm; set 0 if these images are already smoothed")
+    runs = [member.run for member in study.members] if study else found.runs
+    if "reg" not in entities and not DENOISED.search(entities.get("desc", "")):
+        for names in CONFOUND_SETS if all(run.confounds for run in runs) else ():
+            try:
+                count = max(
+                    Confounds(run.confounds).regressors(names).shape[1]
+                    for run in runs[:: 1 + len(runs) // 20]
+                )
+            except GroupICAError:
+                continue
+            if count < volumes / 3:
+                lines.append(f"  confounds: [{', '.join(names)}]  # these images are not denoised")
+                break
+        else:
+            count = 1
+            lines.append("  detrend: true  # no usable confounds were found")
+    return ["preprocess:", *lines] if lines else [], count
+
+
+def _quoted(value: object) -> str:
+    """JSON's strings are also YAML's."""
+    if value is None:
+        return "null"
+    plain = re.fullmatch(r"[\w./][\w./-]*", str(value)) and str(value).lower() != "null"
+    return str(value) if plain else json.dumps(str(value), ensure_ascii=False)
