@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that --help is instant."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -58,8 +60,13 @@ def _split(values: tuple[str, ...]) -> list[str]:
 @click.option("--quiet", "-q", is_flag=True, help="Print only warnings.")
 def run(config: Path, quiet: bool) -> None:
     """Run the analysis, or carry on with it."""
+    # Importing makes many objects and no garbage; collecting among them, now or at exit, only takes time.
+    gc.disable()
     from groupica import pipeline
 
+    gc.freeze()
+    gc.enable()
+    atexit.register(gc.freeze)
     pipeline.run(config, quiet=quiet)
 
 

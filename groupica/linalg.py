@@ -31,8 +31,9 @@ def spans(length: int, width: int) -> list[slice]:
     return [slice(start, min(start + width, length)) for start in range(0, length, width)]
 
 
-def column_blocks(matrix: Matrix, width: int = 2048) -> list[slice]:
-    return spans(matrix.shape[-1], width)
+def column_blocks(matrix: Matrix) -> list[slice]:
+    """About 5 MB each: small temporaries, yet wide enough for BLAS to run at full speed."""
+    return spans(matrix.shape[-1], min(max(1024, 1_250_000 // max(matrix.shape[-2], 1)), 8192))
 
 
 def principal_axes(covariance: Array, tolerance: float) -> tuple[Array, Array]:
@@ -48,7 +49,7 @@ def principal_axes(covariance: Array, tolerance: float) -> tuple[Array, Array]:
 def inner(a: Array, b: Array) -> Array:
     """a @ b.T, multiplied in the arrays' own precision and summed over blocks in float64."""
     total = np.zeros((len(a), len(b)))
-    for block in column_blocks(a, 8192):
+    for block in spans(a.shape[1], 8192):
         total += a[:, block] @ b[:, block].T
     return total
 

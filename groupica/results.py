@@ -17,6 +17,7 @@ from groupica.io.headers import open_scan
 from groupica.io.output import check_format, read_ledger
 from groupica.io.space import Space
 from groupica.io.tables import unguard
+from groupica.linalg import Array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -85,6 +86,9 @@ class Results:
             raise GroupICAError(f"There is no group image '{name}'. {suggest(name, names.GROUP_IMAGES)}")
         return self._image(names.GROUP_IMAGES[name] + self.fit["suffix"])
 
+    def group_matrix(self, name: str) -> Array:
+        return self.space.read(open_scan(self.group_image(name)))
+
     @cached_property
     def space(self) -> Space:
         """Turns these results' images into (rows, voxels) matrices and back."""
@@ -110,7 +114,7 @@ class Results:
             return self._image(self._one(runs)[kind])
         total, count = np.zeros((2, self.fit["n_components"], self.space.size), np.float32)
         for name in runs[kind]:
-            maps = self.space.read(open_scan(self.path / name))
+            maps = self.read(name)
             total, count = total + maps, count + maps.any(axis=0)
         return self.space.image(total / np.maximum(count, 1), list(self.components["component"]))
 
@@ -148,6 +152,10 @@ class Results:
         if name not in names.TABLES:
             raise GroupICAError(f"There is no table '{name}'. {suggest(name, names.TABLES)}")
         return self._table(names.TABLES[name])
+
+    def read(self, relative: str, volumes: Array | None = None) -> Array:
+        """An image in the folder, or some of its volumes, as a (volumes, voxels) matrix."""
+        return self.space.read(open_scan(self._require(relative)), volumes)
 
     def has(self, relative: str) -> bool:
         return (self.path / relative).exists()

@@ -42,6 +42,7 @@ class Input(Section):
     tr: Annotated[float | str, number("auto", low=0.01, high=MAX_TR)] = "auto"
     participants: Annotated[str, location("auto", "none")] = "auto"
     raw: Location | None = None
+    surfaces: tuple[Location, Location] | None = None
     resample: Annotated[float | str, number("none", "mask", low=0.3, high=50)] = "none"
     on_bad_run: Annotated[str, one_of(("error", "exclude"))] = "error"
 

@@ -17,6 +17,7 @@ from nibabel import orientations
 
 from groupica.linalg import Array
 
+CORTEX = ("CIFTI_STRUCTURE_CORTEX_LEFT", "CIFTI_STRUCTURE_CORTEX_RIGHT")
 AFFINE_TOLERANCE = 0.01  # mm, at any corner of the grid
 
 

@@ -21,6 +21,7 @@ GROUP_IMAGES = {
     "mask": "group/mask",
     "anatomy": "group/boldref",
     "coverage": "group/coverage",
+    "surface": "group/surface",
     "components": "group/components",
     "mean": "group/desc-mean_components",
     "std": "group/desc-std_components",

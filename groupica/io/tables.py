@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, repeat
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -97,8 +97,16 @@ def read_table(path: Path, known: Collection[str] = ()) -> Table:
     if text.count("\n") > MAX_ROWS:
         raise GroupICAError(f"{path} has more than the limit of {MAX_ROWS:,} rows.")
     try:
-        lines = [line for line in io.StringIO(text, newline=None) if not line.startswith(("#", "sep="))]
-        separator = max("\t;,| ", key=lambda mark: _fit(_split(lines[:40], mark), known, mark))
+        lines = [
+            line
+            for line in io.StringIO(text, newline=None)
+            if line.strip() and not line.startswith(("#", "sep="))
+        ]
+        top = lines[:15]
+        marks = [mark for mark in "\t;,| " if any(mark in line for line in top)] or ["\t"]
+        separator = (
+            marks[0] if len(marks) == 1 else max(marks, key=lambda mark: _fit(_split(top, mark), known, mark))
+        )
         rows = _split(lines, separator)
     except csv.Error as error:
         raise GroupICAError(f"{path} is not a readable table: {error}.") from None
@@ -136,16 +144,19 @@ def _fit(rows: list[list[str]], known: Collection[str], separator: str) -> tuple
     body = rows[_header_row(rows, known) :]
     width = len(body[0])
     even = sum(len(row) == width for row in body) / len(body)
-    named = any(column_key(cell) in known for cell in body[0])
-    return named, (0.1 if width == 1 else even / 2 if separator == " " else even)
+    return _has_known(body[0], known), (0.1 if width == 1 else even / 2 if separator == " " else even)
 
 
 def _header_row(rows: list[list[str]], known: Collection[str]) -> int:
-    top = list(enumerate(islice(rows, 30)))
-    filled = [sum(bool(cell.strip()) for cell in row) for _, row in top]
-    named = [i for i, row in top if any(column_key(cell) in known for cell in row)]
+    top = rows[:30]
+    filled = [len(row) - row.count("") for row in top]
     wide = [i for i, count in enumerate(filled) if 2 * count > max(filled)]
-    return next((i for i in named if i in wide), (named or wide)[0])
+    candidates = dict.fromkeys([*wide, *range(len(top))])
+    return next((i for i in candidates if _has_known(top[i], known)), wide[0])
+
+
+def _has_known(row: list[str], known: Collection[str]) -> bool:
+    return any(len(cell) < 100 and column_key(cell) in known for cell in row)
 
 
 def write_table(path: Path, records: Iterable[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:

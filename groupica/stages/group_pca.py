@@ -11,6 +11,7 @@ from groupica.stages import krylov
 from groupica.stages.concatenate import Stack
 from groupica.stages.fold import map_chunks, tree_reduce
 
+NEGLIGIBLE_COST = 3e10
 MAX_EXACT_SIDE = 2500  # the Gram matrix and its eigenvectors then take about 200 MB
 
 
@@ -44,10 +45,11 @@ def group_pca(stack: Stack, n_components: int, exact: bool | None = None) -> Gro
 
 
 def exact_is_cheaper(shape: tuple[int, int], n_components: int) -> bool:
+    """Costs are in float32 operations; the float64 eigensolver takes about 12 n^3 of them."""
     short, long = sorted(shape)
-    # In float32 operations: the float64 eigensolver costs about 12 n^3, an iterative fit about 60 N a cell.
-    exact, iterative = short * short * (long + 12 * short), 60 * max(n_components, 20) * short * long
-    return short <= 4 * krylov.block_size(n_components) or (short <= MAX_EXACT_SIDE and exact <= iterative)
+    block = krylov.block_size(n_components)
+    exact, iterative = short * short * (long + 12 * short), 30 * block * short * long
+    return short <= 4 * block or (short <= MAX_EXACT_SIDE and exact <= max(iterative, NEGLIGIBLE_COST))
 
 
 def _exact(stack: Stack, n_components: int) -> tuple[Array, Array, float]:

@@ -27,6 +27,15 @@ def find_brain(volumes: Array, smooth: Smoother) -> Array:
     return varying & (level > np.sqrt(low * high)) if high > 2.5 * low and varying.mean() > 0.6 else varying
 
 
+def without_islands(mask: Array) -> Array:
+    """Drops small, detached parts of a 3D mask. They are mostly eyes, and each would take a component."""
+    from scipy.ndimage import label
+
+    parts, _ = label(mask)
+    sizes = np.bincount(parts[mask], minlength=1)
+    return mask & (sizes >= 0.1 * sizes.max())[parts]
+
+
 def _bright(image: Array) -> Array:
     # Start from the whole grid's mean, and move to a level that the amount of background does not affect.
     bright = image >= image.mean()

@@ -73,7 +73,7 @@ def preprocess(data: Matrix, operator: Array | None = None, normalize: str = "vo
     mean, sd, gain = np.zeros(voxels, np.float32), np.zeros(voxels, np.float32), np.ones(voxels, np.float32)
     totals = np.zeros(volumes)
     operator = None if operator is None else operator.astype(np.float32)
-    for block in column_blocks(data, 1024):
+    for block in column_blocks(data):
         part = data[:, block]
         mean[block], sd[block] = _demean(part)
         if operator is not None:

@@ -81,7 +81,7 @@ def make_plan(config: Config, study: Study, voxels: int, order: int, client: Any
 def _needs(config: Config, study: Study, voxels: int, volumes: int, size: int, order: int) -> list[_Need]:
     row, runs = 4.0 * voxels, len(study.members)
     maps = order * row
-    streaming = 40.0 * max(m.scan.grid.size for m in study.members) + 50 * volumes**2 + 40e3 * volumes
+    streaming = 40.0 * max(m.scan.grid.size for m in study.members) + 50 * volumes**2 + 25e6
     streaming += 60 * row * (config.input.resample != "none")
     method = METHODS.get(config.method or "gica")
     assert method

@@ -8,7 +8,7 @@ from groupica.analysis import networks, spectra
 from groupica.analysis.design import average
 from groupica.ica import excess_kurtosis, mutual_information, negentropy
 from groupica.io import names
-from groupica.io.anatomy import mni_template
+from groupica.io.anatomy import mni_template, read_surfaces
 from groupica.io.atlases import read_atlas
 from groupica.io.cache import Cache
 from groupica.io.grids import Grid
@@ -39,9 +39,14 @@ def describe(fitted: Fitted, cache: Cache, decomposition: Decomposition) -> list
     """A record for each component, for components.tsv."""
     output, space = fitted.output, fitted.space
     maps = space.read(open_scan(output.root / (names.GROUP_IMAGES["components"] + space.grid.suffix)))
-    entry = cache.entry("describe", "components", fitted.key, fitted.study.in_mni)
+    surface = read_surfaces(fitted.config.input.surfaces, space.grid)
+    entry = cache.entry("describe", "components", fitted.key, fitted.study.in_mni, surface)
     if not (entry.exists() and output.is_current("describe", entry.key)):
         with output.writing("describe", entry.key) as path_of:
+            if surface is not None:
+                space.write(
+                    path_of(names.GROUP_IMAGES["surface"] + space.grid.suffix), surface[:, space.mask], "xyz"
+                )
             entry.save(**_of_maps(fitted, maps, path_of), **_of_timecourses(fitted, path_of))
     found = entry.load()
     missing = np.full(len(maps), np.nan)

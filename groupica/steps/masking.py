@@ -14,7 +14,7 @@ from groupica.io.runs import Run
 from groupica.io.space import Space
 from groupica.linalg import Array, spans
 from groupica.scheduling import each
-from groupica.stages.mask import find_brain, has_baseline
+from groupica.stages.mask import find_brain, has_baseline, without_islands
 from groupica.steps.load import mask_smoother
 from groupica.steps.study import Member, Study
 
@@ -36,7 +36,10 @@ def group_mask(study: Study, setting: str, cache: Cache) -> tuple[Space | None, 
         votes, failures = zip(*each(partial(_count_votes, whole), batches), strict=True)
         if bad := {study.members[i].run: reason for i, reason in enumerate(sum(failures, [])) if reason}:
             return None, bad
-        entry.save(mask=2 * np.sum(votes, axis=0) >= len(study.members))
+        mask = 2 * np.sum(votes, axis=0) >= len(study.members)
+        if not all(member.run.mask for member in study.members):
+            mask = without_islands(mask.reshape(study.grid.canonical.shape, order="F")).ravel("F")
+        entry.save(mask=mask)
     return _checked(whole, entry.load()["mask"], setting), {}
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from groupica.config import Config
 from groupica.errors import GroupICAError, Problems
 from groupica.io import names
+from groupica.io.anatomy import read_surfaces
 from groupica.io.atlases import read_atlas
 from groupica.io.output import Output
 from groupica.io.space import Space
@@ -49,6 +50,8 @@ def preflight(config: Config, client: Any = None) -> Checked:
         _check_files(config, study)
     with problems.collect():
         check_model(config, study)
+    with problems.collect():
+        read_surfaces(config.input.surfaces, study.grid)
     check_analyses(config, study, problems)
     # A few points are enough to show that an atlas can be read and overlaps the runs.
     sparse = Space(study.grid, np.arange(study.grid.size) % (1 + study.grid.size // 20_000) == 0)

@@ -59,7 +59,8 @@ class Reduction:
         return Axes(**self.entry.load("eigenvalues", "vectors", "fluctuation"))
 
     def baseline(self) -> Baseline:
-        return Baseline(**self.entry.load("mean", "sd", "gain", "global_signal"))
+        mean, sd, gain = self.entry.matrix("baseline")[...]
+        return Baseline(mean, sd, gain, self.value("global_signal"))
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,9 @@ def _reduce(loader: Loader, config: Config, order: int | None, run: Reduction) -
             reduced = subject_pca(series, axes, size, config.subject_pca.whiten)
     except GroupICAError as error:
         return str(error)
-    run.entry.save({"data": reduced.data}, basis=reduced.basis, **vars(axes), **vars(series.baseline))
+    baseline = series.baseline
+    matrices = {"data": reduced.data, "baseline": np.array([baseline.mean, baseline.sd, baseline.gain])}
+    run.entry.save(matrices, basis=reduced.basis, global_signal=baseline.global_signal, **vars(axes))
     return None
 
 

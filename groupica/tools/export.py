@@ -10,7 +10,6 @@ import numpy as np
 
 from groupica.errors import GroupICAError, suggest
 from groupica.io.files import atomic, write_text
-from groupica.io.headers import open_scan
 from groupica.io.output import locked
 from groupica.io.tables import read_matrix, write_table
 from groupica.linalg import Array
@@ -32,10 +31,6 @@ def export(results: str | os.PathLike, format: str) -> Path:
     with locked(found.path) as output, output.writing(format, str(output.key("index"))) as path_of:
         write(found, lambda name: path_of(f"{folder}/{name}"))
     return found.path / folder
-
-
-def _matrix(results: Results, image: object) -> Array:
-    return results.space.read(open_scan(image))
 
 
 def _melodic(results: Results, path_of: PathOf) -> None:
@@ -81,21 +76,21 @@ def _gift(results: Results, path_of: PathOf) -> None:
         return np.mean([course[:shortest] for course in courses], axis=0)
 
     save("Mask", space.image(np.ones(space.size, np.float32)))
-    save("_agg__component_ica_", space.image(_matrix(results, results.maps)))
+    save("_agg__component_ica_", space.image(results.group_matrix("components")))
     save_pair(
         "mean",
         "s_all",
-        _matrix(results, results.group_image("mean")),
+        results.group_matrix("mean"),
         mean_courses(list(runs["timecourses"])),
     )
     for session, group in runs.groupby("session"):
 
         def written(row: dict, session: int = session) -> Array:
-            maps = _matrix(results, results.path / row["maps"])
+            maps = results.read(row["maps"])
             save_pair(
                 f"sub{row['subject']:03}", f"s{session}", maps, read_matrix(results.path / row["timecourses"])
             )
-            return _matrix(results, results.path / row["unshrunk"]) if "unshrunk" in row else maps
+            return results.read(row["unshrunk"]) if "unshrunk" in row else maps
 
         moments = Moments.of(map(written, group.to_dict("records")))
         save_pair("mean", f"s{session}", moments.mean, mean_courses(list(group["timecourses"])))

@@ -1,0 +1,164 @@
+"""A methods paragraph from the settings that were used."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from groupica.ica.solvers import SOLVERS
+from groupica.io import names
+from groupica.io.files import read_json
+from groupica.results import Results
+from groupica.stages.back_reconstruct import METHODS
+
+REFERENCES = {
+    "Abraham et al., 2014": "Machine learning for neuroimaging with scikit-learn. Front Neuroinform 8:14.",
+    "Ablin et al., 2018": "Faster independent component analysis by preconditioning with Hessian approximations. "
+    "IEEE Trans Signal Process 66:4040.",
+    "Allen et al., 2014": "Tracking whole-brain connectivity dynamics in the resting state. Cereb Cortex 24:663.",
+    "Anderson et al., 2012": "Joint blind source separation with multivariate Gaussian model: algorithms and "
+    "performance analysis. IEEE Trans Signal Process 60:1672.",
+    "Beckmann et al., 2009": "Group comparison of resting-state FMRI data using multi-subject ICA and dual "
+    "regression. NeuroImage 47:S148.",
+    "Bell and Sejnowski, 1995": "An information-maximization approach to blind separation and blind "
+    "deconvolution. Neural Comput 7:1129.",
+    "Benjamini and Hochberg, 1995": "Controlling the false discovery rate: a practical and powerful approach to "
+    "multiple testing. J R Stat Soc B 57:289.",
+    "Calhoun et al., 2001": "A method for making group inferences from functional MRI data using independent "
+    "component analysis. Hum Brain Mapp 14:140.",
+    "Du and Fan, 2013": "Group information guided ICA for fMRI data analysis. NeuroImage 69:157.",
+    "Erhardt et al., 2011": "Comparison of multi-subject ICA methods for analysis of fMRI data. Hum Brain Mapp 32:2075.",
+    "Himberg et al., 2004": "Validating the independent components of neuroimaging time series via clustering "
+    "and visualization. NeuroImage 22:1214.",
+    "Hyvärinen, 1999": "Fast and robust fixed-point algorithms for independent component analysis. "
+    "IEEE Trans Neural Netw 10:626.",
+    "Lee et al., 1999": "Independent component analysis using an extended infomax algorithm for mixed "
+    "subgaussian and supergaussian sources. Neural Comput 11:417.",
+    "Mejia et al., 2020": "Template independent component analysis: targeted and reliable estimation of "
+    "subject-level brain networks using big data population priors. J Am Stat Assoc 115:1151.",
+    "Svensén et al., 2002": "ICA of fMRI group study data. NeuroImage 16:551.",
+    "Winkler et al., 2014": "Permutation inference for the general linear model. NeuroImage 92:381.",
+}
+NORMALIZATIONS = {
+    "voxel_mean": "Each voxel's mean was removed",
+    "timepoint_mean": "Each volume's mean was removed",
+    "intensity": "Each voxel was scaled to a mean of 100",
+    "variance": "Each voxel was detrended and scaled to unit variance",
+}
+SCALINGS = {
+    "zscore": "converted to z scores",
+    "none": "left unscaled",
+    "percent": "scaled to percent signal change",
+}
+
+
+def methods(results: Results) -> tuple[str, list[str]]:
+    """The paragraph, and the references that it cites."""
+    text = " ".join([*_data(results), *_decomposition(results), *_analyses(results)])
+    return text, [f"{key}. {entry}" for key, entry in sorted(REFERENCES.items()) if key in text]
+
+
+def _span(values: Any) -> str:
+    return f"{values.min():g}" if values.min() == values.max() else f"{values.min():g} to {values.max():g}"
+
+
+def _band(settings: Mapping[str, Any]) -> str:
+    edges = [
+        f"{kind}-pass at {settings[f'{kind}_pass']:g} Hz"
+        for kind in ("high", "low")
+        if settings[f"{kind}_pass"]
+    ]
+    return f"filtered (fifth-order Butterworth, {' and '.join(edges)})" if edges else ""
+
+
+def _data(results: Results) -> Iterator[str]:
+    used, cleaning = results.runs[results.runs["status"] == "ok"], results.config["preprocess"]
+    version = read_json(results.path / names.DESCRIPTION)["GeneratedBy"][0]["Version"]
+    points = "voxels" if results.fit["suffix"] == ".nii.gz" else "grayordinates"
+    subjects = used["sub"].nunique()
+    yield (
+        f"Group independent component analysis (ICA) was run with groupica {version} on {len(used)} "
+        f"run{'s' * (len(used) > 1)} of {subjects} subject{'s' * (subjects > 1)} ({_span(used['volumes'])} "
+        f"volumes used per run; {results.fit['voxels']:,} {points})."
+    )
+    if excluded := len(results.runs) - len(used):
+        yield f"{excluded} further run{'s were' if excluded > 1 else ' was'} excluded."
+    if used["dropped"].any():
+        yield f"{_span(used['dropped'])} initial volumes were discarded per run."
+    if results.config["input"]["resample"] != "none":
+        yield "Runs were brought to a common grid by trilinear interpolation."
+    steps = [
+        cleaning["smoothing_fwhm"] and f"smoothed ({cleaning['smoothing_fwhm']:g} mm FWHM)",
+        cleaning["detrend"] and "linearly detrended",
+        _band(cleaning),
+        cleaning["confounds"]
+        and f"cleared of {_span(used['regressors'])} confounds ({', '.join(cleaning['confounds'])})",
+    ]
+    if steps := [step for step in steps if step]:
+        yield f"Data were {', '.join(steps[:-1])}{' and ' * (len(steps) > 1)}{steps[-1]}."
+    if cleaning["fd_threshold"]:
+        yield f"Volumes with a framewise displacement above {cleaning['fd_threshold']:g} mm were censored."
+    yield f"{NORMALIZATIONS[cleaning['normalize']]}."
+
+
+def _decomposition(results: Results) -> Iterator[str]:
+    config, fit = results.config, results.fit
+    ica, model, order = config["ica"], fit["model"], fit["n_components"]
+    reduced = f"Each run was reduced to {_span(results.runs['n_components'].dropna())} principal components"
+    solver = SOLVERS[ica["algorithm"]].description
+    if ica["optimizer"] == "lbfgs" and "optimizer" in SOLVERS[ica["algorithm"]].options:
+        solver += ", optimised by preconditioned L-BFGS (Ablin et al., 2018)"
+    if model == "template":
+        yield f"The {order} maps of the template {ica['template'].rpartition('/')[2]} served as references."
+    elif model == "joint":
+        yield f"{reduced}, and all runs were decomposed jointly by {solver}."
+    else:
+        joined = (
+            "spatially (Svensén et al., 2002)" if model == "shared_time" else "in time (Calhoun et al., 2001)"
+        )
+        yield f"{reduced}; these were concatenated {joined} and reduced to {order}."
+        yield f"{'Temporally' if model == 'temporal' else 'Spatially'} independent components were estimated by {solver}."
+    if model != "template":
+        if not isinstance(rule := config["group_pca"]["n_components"], int):
+            named = {"mdl": "minimum description length", "kaiser": "Kaiser's rule"}.get(
+                rule
+            ) or f"{rule:.0%} of the variance"
+            yield f"The order was the median of the runs' estimates by {named}."
+        if ica["restarts"] > 1:
+            varied = (
+                "bootstrap samples of the subjects" if ica["resampling"] == "bootstrap" else "random starts"
+            )
+            yield f"Stability was assessed over {ica['restarts']} fits from {varied} with ICASSO (Himberg et al., 2004)."
+        if not fit["converged"]:
+            yield "The solver did not converge."
+    source = METHODS[fit["method"]].description if fit["method"] else "the decomposition itself"
+    yield f"Each run's maps and time courses came from {source} and were {SCALINGS[config['back_reconstruction']['scaling']]}."
+
+
+def _analyses(results: Results) -> Iterator[str]:
+    analysis = results.config["analysis"]
+    if not (analysed := results.components["analysed"]).all():
+        yield f"{analysed.sum()} components were kept for analysis."
+    if results.has(names.level_table("fnc", "group")):
+        settings = analysis["connectivity"]
+        steps = ", ".join(filter(None, ["detrended", settings["despike"] and "despiked", _band(settings)]))
+        kind = "Ledoit-Wolf partial" if settings["kind"] == "partial" else "Pearson"
+        yield f"Connectivity was the Fisher-transformed {kind} correlation of the {steps} time courses."
+    if results.has(names.TABLES["centroids"]):
+        settings = analysis["dynamics"]
+        yield (
+            f"Connectivity in tapered {settings['window']:g} s windows was clustered into "
+            f"{results.table('centroids')['state'].max()} states by k-means with {settings['distance']} distance (Allen et al., 2014)."
+        )
+    if results.has(names.TABLES["task_fit"]):
+        yield (
+            f"Time courses were regressed on the task, convolved with the {analysis['task']['hrf']} response function, "
+            "with AR(1) errors, using nilearn (Abraham et al., 2014)."
+        )
+    if settings := analysis["statistics"]:
+        permuted = (
+            f", and the family-wise error by {settings['permutations']} permutations (Winkler et al., 2014)"
+        )
+        yield (
+            f"The linear model ~ {settings['formula']} was fitted to {', '.join(settings['features'])} in "
+            f"{results.table('design')['sub'].nunique()} subjects, each subject's runs averaged first. The false discovery "
+            f"rate was controlled (Benjamini and Hochberg, 1995){permuted * bool(settings['permutations'])}."
+        )

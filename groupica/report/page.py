@@ -1,0 +1,112 @@
+"""Assembles the page. The template escapes every value, so labels and file names stay text."""
+
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from groupica.ica.stability import RELIABLE
+from groupica.io import names
+from groupica.io.files import read_text
+from groupica.report.brain import Slices
+from groupica.report.component_figure import ComponentPainter
+from groupica.report.figures import ALPHA, FIGURES, outliers, titles
+from groupica.report.methods import methods
+from groupica.report.style import THRESHOLD, data_url
+from groupica.report.viewer import Viewer
+from groupica.results import Results
+
+TESTS_SHOWN = 10
+TEST_COLUMNS = (
+    "term",
+    "contrast",
+    "component",
+    "component_a",
+    "component_b",
+    "band",
+    "measure",
+    "state",
+    "to_state",
+    "condition",
+    "effect",
+    "t",
+    "f",
+    "p",
+    "q",
+    "p_fwe",
+    "voxels_fwe",
+)
+RUN_COLUMNS = ("name", "tr", "volumes", "censored", "mean_fd", "tsnr", "coverage", "alignment")
+
+
+def render(results: Results) -> str:
+    painter = ComponentPainter(results)
+    components = [
+        record | {"figure": data_url(painter.figure(k))}
+        for k, record in enumerate(_records(results.components))
+    ]
+    viewer = None
+    if isinstance(painter.canvas, Slices) and min(painter.canvas.data_shape) > 1:
+        made = Viewer(results)
+        viewer = {"page": made.page, "components": [made.component(values) for values in painter.maps]}
+    drawn = {name: draw(results) for name, draw in FIGURES.items() if name != "maps"}
+    runs, (paragraph, references) = results.runs, methods(results)
+    used = runs[runs["status"] == "ok"]
+    environment = Environment(
+        loader=PackageLoader("groupica.report", "assets"), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters["cell"] = _cell
+    return environment.get_template("report.html").render(
+        name=results.path.name,
+        fit=results.fit,
+        subjects=used["sub"].nunique(),
+        runs=_records(used[list(RUN_COLUMNS)]),
+        excluded=_records(runs[runs["status"] != "ok"]),
+        outliers=outliers(results),
+        components=components,
+        labels=sorted({record["label"] for record in components if record["label"]}),
+        unstable=[
+            record["component"]
+            for record in components
+            if (record["stability"] is not None and record["stability"] < RELIABLE)
+        ],
+        figures={name: data_url(figure) for name, figure in drawn.items() if figure},
+        tests=_tests(results),
+        left_out=_records(results.table("left_out")) if results.has(names.TABLES["left_out"]) else [],
+        paragraph=paragraph,
+        references=references,
+        config=read_text(results.path / names.CONFIG),
+        viewer=viewer,
+        threshold=THRESHOLD,
+        alpha=ALPHA,
+    )
+
+
+def _tests(results: Results) -> list[dict[str, Any]]:
+    found = []
+    for feature in dict.fromkeys((results.config["analysis"]["statistics"] or {}).get("features", ())):
+        table = results.statistics(feature)
+        best = table.nsmallest(TESTS_SHOWN, "p")[[column for column in TEST_COLUMNS if column in table]]
+        best = best.dropna(axis=1, how="all").drop(
+            columns="f" if best["t"].notna().all() else [], errors="ignore"
+        )
+        best = best.replace({column: titles(results) for column in best if column.startswith("component")})
+        found.append(
+            {
+                "feature": feature,
+                "count": len(table),
+                "significant": int((table["q"] < ALPHA).sum()),
+                "rows": _records(best),
+            }
+        )
+    return found
+
+
+def _records(table: Any) -> list[dict[str, Any]]:
+    return table.astype(object).where(table.notna(), None).to_dict("records")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "–" if value is None else str(value)
