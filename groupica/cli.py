@@ -125,7 +125,7 @@ def orders(config: Path, given: tuple[str, ...]) -> None:
     """Compare model orders."""
     from groupica.tools.orders import compare_orders
 
-    rows = compare_orders(config, [click.INT.convert(order, None, None) for order in _split(given)])
+    rows = compare_orders(config, [click.INT(order) for order in _split(given)])
     click.echo("\t".join(rows[0]))
     for row in rows:
         click.echo(

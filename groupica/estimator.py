@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import nibabel as nib
 import numpy as np
+from nibabel.filebasedimages import FileBasedImage
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -91,7 +92,7 @@ class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         self.verbose = verbose
 
     def fit(self, imgs: Any, y: Any = None, confounds: Any = None) -> Self:
-        """`confounds` has an array, a DataFrame or a table's path for each image; all columns are regressed."""
+        """`confounds` has an array, DataFrame or table's path for each image. All columns are used."""
         with self._job(imgs, confounds, self.mask) as (job, study):
             check_model(job.config, study)
             reduced = reduce_study(job, study)
@@ -232,7 +233,7 @@ def _template_mask(study: Study, strategy: str) -> Any:
 def _runs(imgs: Any, confounds: Any) -> list[Run]:
     if isinstance(imgs, str | os.PathLike) and not os.path.lexists(imgs):
         imgs = sorted(glob.glob(os.fspath(imgs)), key=natural_key) or imgs  # noqa: PTH207
-    single = isinstance(imgs, str | os.PathLike | nib.filebasedimages.FileBasedImage)
+    single = isinstance(imgs, str | os.PathLike | FileBasedImage)
     imgs = [imgs] if single else list(imgs)
     if confounds is None or not isinstance(confounds, list | tuple):
         confounds = [confounds] * (len(imgs) if confounds is None else 1)

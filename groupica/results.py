@@ -184,7 +184,8 @@ class Results:
     def __repr__(self) -> str:
         used = self.runs[self.runs["status"] == "ok"]
         return (
-            f"<groupica.Results: {len(self.components)} components, {len(used)} runs of {used['sub'].nunique()} "
+            f"<groupica.Results: {len(self.components)} components, {len(used)} runs of "
+            f"{used['sub'].nunique()} "
             f"subjects{'' if self.converged else ', NOT converged'}, in {self.path}>"
         )
 

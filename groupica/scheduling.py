@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import dask
+import dask.multiprocessing
+import dask.threaded
 from threadpoolctl import threadpool_limits
 
 from groupica.errors import GroupICAError, listing
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @contextmanager
@@ -47,14 +50,10 @@ def scheduled(scheduler: str, workers: int, client: Any = None) -> Iterator[None
             client.run(_one_blas_thread)
             get = client.get
         elif scheduler == "processes":
-            from dask.multiprocessing import get
-
             pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _one_blas_thread)
-            get = partial(get, pool=stack.enter_context(pool), chunksize=1)
+            get = partial(dask.multiprocessing.get, pool=stack.enter_context(pool), chunksize=1)
         else:
-            from dask.threaded import get
-
-            get = partial(get, pool=stack.enter_context(ThreadPoolExecutor(workers)))
+            get = partial(dask.threaded.get, pool=stack.enter_context(ThreadPoolExecutor(workers)))
         stack.enter_context(dask.config.set(scheduler=get))
         yield
 

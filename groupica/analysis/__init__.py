@@ -1,1 +1,1 @@
-"""From components to findings. These are plain functions of arrays; time is the first axis of a time course."""
+"""From components to findings. Plain functions of arrays; time is the first axis of a time course."""

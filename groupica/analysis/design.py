@@ -59,7 +59,8 @@ def formula_variables(formula: str) -> list[str]:
         or re.search(r"x\s*\(|\*\*|\)\s*\(", skeleton)
     ):
         raise GroupICAError(
-            f"`analysis.statistics.formula`: cannot read '{formula[:200]}'. Join column names with +, : and *; "
+            f"`analysis.statistics.formula`: cannot read '{formula[:200]}'. Join column names with +, : and "
+            "*; "
             f"the functions are {', '.join(FUNCTIONS)}. There is no left-hand side: the features are."
         )
     return variables
@@ -160,11 +161,13 @@ class _Model:
             rank = column_basis(np.round(design, 12)).shape[1]
             if len(design) - within * len(self.subjects) - rank < 1:
                 raise GroupICAError(
-                    f"`analysis.statistics`: {len(self.subjects)} subjects leave no degrees of freedom to test '{term}'."
+                    f"`analysis.statistics`: {len(self.subjects)} subjects leave no degrees of freedom to "
+                    f"test '{term}'."
                 )
             if rank < column_basis(np.round(design[:, : -len(tested)], 12)).shape[1] + len(tested):
                 raise GroupICAError(
-                    f"`analysis.statistics`: '{term}' is collinear with the other terms, or with the subjects."
+                    f"`analysis.statistics`: '{term}' is collinear with the other terms, or with the "
+                    "subjects."
                 )
             found.append(Comparison(term, self._contrast(tested), hypothesis, within))
         return found
@@ -187,7 +190,8 @@ def _levels(name: str, values: Any, reference: Mapping[str, str]) -> list[Any]:
     texts = [f"{level:g}" if isinstance(level, float) else str(level) for level in levels]
     if reference[name] not in texts:
         raise GroupICAError(
-            f"`analysis.statistics.reference`: {name} has no level '{reference[name]}'. {suggest(reference[name], texts)}"
+            f"`analysis.statistics.reference`: {name} has no level '{reference[name]}'. "
+            f"{suggest(reference[name], texts)}"
         )
     first = levels.pop(texts.index(reference[name]))
     return [first, *levels]
@@ -211,7 +215,8 @@ def _check_columns(values: Array, terms: Mapping[str, list[int]]) -> None:
                 if own[0] in seen and null[[seen.index(c) for c in own]].max() > 1e-4
             ]
             raise GroupICAError(
-                f"`analysis.statistics.formula`: '{term}' is collinear with {listing(others) or 'the rest'}; leave one out."
+                f"`analysis.statistics.formula`: '{term}' is collinear with {listing(others) or 'the rest'}; "
+                "leave one out."
             )
         seen += columns
 

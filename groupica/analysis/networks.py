@@ -10,17 +10,18 @@ ACTIVE = 2.0  # z
 MIN_MATCH = 0.25
 MAX_MOTION = 0.25
 MIN_GREY = 0.3
-MAX_EDGE_EXCESS = 0.45  # of the way from the edge's share of the mask to all of the map
+CLEAR_MATCH = 0.4  # a map this like an atlas's may lie on the surface, as cortex does
+MAX_EDGE_EXCESS = 0.55  # of the way from the edge's share of the mask to all of the map
 MIN_SLOWNESS = 1.3  # times the low-to-high ratio of white noise
 MIN_KURTOSIS = 0.5
 
 
 def overlap(maps: Array, region: Array) -> Array:
-    """The mean of `region`, a mask or a probability, under each z map's active voxels, weighted by z squared."""
+    """The mean of `region`, a mask or a probability, over each z map's active voxels."""
     shares = np.full(len(maps), np.nan)
     for k, row in enumerate(maps):
         if (active := np.abs(row) > ACTIVE).any():
-            shares[k] = np.average(region[active], weights=row[active] ** 2)
+            shares[k] = region[active].mean()
     return shares
 
 
@@ -54,7 +55,7 @@ def best_matches(maps: Array, atlas: Array) -> tuple[Array, Array]:
 
 
 def peaks(values: Array, coordinates: Array, count: int = 3, apart: float = 30.0) -> list[int]:
-    """The highest voxel, then up to `count` - 1 others that are strong and at least `apart` mm from the rest."""
+    """The highest voxel, then other strong ones at least `apart` mm from the rest, up to `count`."""
     candidates = np.flatnonzero(values >= min(max(ACTIVE, values.max() / 2), values.max()))
     found: list[int] = []
     while candidates.size and len(found) < count:
@@ -67,9 +68,10 @@ def peaks(values: Array, coordinates: Array, count: int = 3, apart: float = 30.0
 
 def objections(measures: Mapping[str, float], edge_share: float, white_ratio: float) -> list[str]:
     """Why a component may be an artefact. A measure that is NaN raises none."""
+    on_edge = measures["edge"] > edge_share + MAX_EDGE_EXCESS * (1 - edge_share)
     tests = {
         "follows head motion": measures["motion"] > MAX_MOTION,
-        "lies on the brain's edge": measures["edge"] > edge_share + MAX_EDGE_EXCESS * (1 - edge_share),
+        "lies on the brain's edge": on_edge and measures.get("match_r", 0) < CLEAR_MATCH,
         "lies mostly outside grey matter": measures["grey_matter"] < MIN_GREY,
         "has too much high-frequency power": measures["low_high_ratio"] < MIN_SLOWNESS * white_ratio,
         "has no distinct peaks": measures["kurtosis"] < MIN_KURTOSIS,

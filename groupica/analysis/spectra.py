@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from groupica.linalg import Array, reciprocal
-from groupica.stages.clean import remove_span, trend
+from groupica.stages.clean import interpolation, remove_span, trend
 
 TAPERS, BANDWIDTH = 5, 3
 LOW, HIGH = 0.10, 0.15  # Hz
@@ -14,8 +14,7 @@ LOW, HIGH = 0.10, 0.15  # Hz
 def multitaper(timecourses: Array, tr: float, frames: Array | None = None) -> tuple[Array, Array]:
     """Frequencies in Hz, and (frequencies, N) power that sums to 1. Gaps in `frames` are interpolated."""
     if frames is not None and frames[-1] - frames[0] >= len(frames):
-        every = np.arange(frames[0], frames[-1] + 1)
-        timecourses = np.column_stack([np.interp(every, frames, column) for column in timecourses.T])
+        timecourses = interpolation(frames - frames[0]) @ timecourses
     length = len(timecourses)
     detrended = remove_span(timecourses, trend(np.arange(length)))
     size = 1 << (length - 1).bit_length()

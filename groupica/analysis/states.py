@@ -11,14 +11,27 @@ MAX_STEPS = 100
 
 
 @dataclass(frozen=True)
-class States:
-    centroids: Array  # (k, features), the most frequent first
+class Score:
     dispersion: float  # the mean distance to the nearest centroid
     silhouette: float  # the mean of 1 - nearest / second nearest
 
 
-def fit_states(windows: Array, n_states: int, distance: str = "cityblock", seed: int = 0) -> States:
-    """The restarts are Euclidean, on the matrix of inner products; the best is refined under `distance`."""
+def score_states(windows: Array, n_states: int, distance: str = "cityblock", seed: int = 0) -> Score:
+    """How well states fitted on alternate stretches of the windows suit the other stretches.
+
+    Overlapping windows are so alike that a score on the fitted ones rises with the number of states.
+    """
+    held = np.arange(len(windows)) * 8 // len(windows) % 2 == 1
+    gaps = distances(windows[held], fit_states(windows[~held], n_states, distance, seed), distance)
+    nearest, second = np.sort(gaps, axis=1)[:, :2].T
+    return Score(float(nearest.mean()), float(np.mean(1 - nearest * reciprocal(second))))
+
+
+def fit_states(windows: Array, n_states: int, distance: str = "cityblock", seed: int = 0) -> Array:
+    """The (k, features) centroids, the most frequent first.
+
+    The restarts are Euclidean, on the matrix of inner products; the best is refined under `distance`.
+    """
     rng = np.random.default_rng(seed)
     sample = windows[:: -(-len(windows) // 1000)]
     centred = sample - sample.mean(axis=0)
@@ -27,14 +40,11 @@ def fit_states(windows: Array, n_states: int, distance: str = "cityblock", seed:
     centroids = _centres(sample, labels, sample[:n_states], "euclidean")
     labels = np.full(len(windows), -1)
     for _ in range(MAX_STEPS):
-        gaps = distances(windows, centroids, distance)
-        previous, labels = labels, gaps.argmin(axis=1)
+        previous, labels = labels, distances(windows, centroids, distance).argmin(axis=1)
         if (labels != previous).mean() < 1e-3:
             break
         centroids = _centres(windows, labels, centroids, distance)
-    nearest, second = np.sort(gaps, axis=1)[:, :2].T
-    order = np.argsort(-np.bincount(labels, minlength=n_states), kind="stable")
-    return States(centroids[order], float(nearest.mean()), float(np.mean(1 - nearest * reciprocal(second))))
+    return centroids[np.argsort(-np.bincount(labels, minlength=n_states), kind="stable")]
 
 
 def distances(windows: Array, centroids: Array, distance: str) -> Array:

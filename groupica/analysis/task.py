@@ -2,8 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -53,34 +54,49 @@ def drift_regressors(frames: Array, tr: float) -> Array:
 
 
 def fit_task(
-    timecourses: Array, regressors: Array, drifts: Array, contrasts: Array, lost: int = 0
+    timecourses: Array, regressors: Array, slopes: Array, drifts: Array, contrasts: Array, lost: int = 0
 ) -> TaskFit:
-    """A GLM with AR(1) errors. `lost` counts the degrees of freedom that cleaning took from the run."""
-    from nilearn.glm.first_level import run_glm
+    """A GLM with AR(1) errors. `lost` counts the degrees of freedom that cleaning took from the run.
 
+    The effects are those of the `regressors` alone. R-squared also credits their `slopes` in time, so that a
+    response a few seconds early or late still counts, and it is taken after whitening, so that slow noise
+    does not.
+    """
     drifts = column_basis(drifts)
-    task = remove_span(regressors, drifts)
-    left, singular, right = np.linalg.svd(task, full_matrices=False)
-    rank = int((singular > 1e-6 * max(singular[0], 1e-3)).sum())
-    free = len(task) - drifts.shape[1] - rank
     effects, t = np.full((2, len(contrasts), timecourses.shape[1]), np.nan)
-    if rank == 0 or free - lost < 3:
-        return TaskFit(effects, t, np.full(timecourses.shape[1], np.nan))
-
-    # The fit is on an orthogonal basis, which also serves designs with missing or collinear conditions.
-    within = contrasts @ right[:rank].T
-    estimable = np.isclose(np.vecdot(within, within), np.vecdot(contrasts, contrasts), rtol=1e-6)
-    weights = np.c_[within / singular[:rank], np.zeros((len(contrasts), drifts.shape[1]))][estimable]
-    groups, fits = run_glm(timecourses, np.c_[left[:, :rank], drifts], noise_model="ar1")
-    for group, fit in fits.items():
-        cells = np.ix_(estimable, groups == group)
-        variance = np.outer(np.vecdot(weights @ fit.cov, weights), fit.dispersion) * free / (free - lost)
+    r2 = np.full(timecourses.shape[1], np.nan)
+    for columns, fit, to_basis, free in _fits(timecourses, regressors, drifts, lost):
+        weights = contrasts @ to_basis
+        # A contrast can be estimated only if it lies in the span of the design's rows.
+        estimable = np.isclose(weights @ np.linalg.pinv(to_basis), contrasts, atol=1e-6).all(axis=1)
+        cells, weights = np.ix_(estimable, columns), weights[estimable]
+        variance = np.outer(np.vecdot(weights @ fit.cov, weights), fit.SSE / free)
         effects[cells] = weights @ fit.theta
         t[cells] = effects[cells] * reciprocal(np.sqrt(variance))
+    for columns, fit, to_basis, free in _fits(timecourses, np.c_[regressors, slopes], drifts, lost):
+        size = to_basis.shape[1] - drifts.shape[1]
+        explained = (fit.theta[:size] * np.linalg.solve(fit.cov[:size, :size], fit.theta[:size])).sum(axis=0)
+        r2[columns] = 1 - fit.SSE * reciprocal(fit.SSE + explained) * (free + size) / free
+    return TaskFit(effects, t, r2)
 
-    signal = remove_span(timecourses, drifts)
-    r2 = np.square(left[:, :rank].T @ signal).sum(axis=0) * reciprocal(np.square(signal).sum(axis=0))
-    return TaskFit(effects, t, 1 - (1 - r2) * (free - lost + rank) / (free - lost))
+
+def _fits(
+    timecourses: Array, regressors: Array, drifts: Array, lost: int
+) -> Iterator[tuple[Array, Any, Array, int]]:
+    """nilearn's fits, each for the columns that share an autocorrelation, with their degrees of freedom.
+
+    They are on an orthogonal basis, which also serves missing or collinear conditions; the third item takes
+    a contrast of the regressors to that basis.
+    """
+    from nilearn.glm.first_level import run_glm
+
+    left, singular, right = np.linalg.svd(remove_span(regressors, drifts), full_matrices=False)
+    rank = int((singular > 1e-6 * max(singular[0], 1e-3)).sum())
+    free = len(timecourses) - drifts.shape[1] - rank - lost
+    if rank and free >= 3:
+        to_basis = np.pad(right[:rank].T / singular[:rank], ((0, 0), (0, drifts.shape[1])))
+        groups, fits = run_glm(timecourses, np.c_[left[:, :rank], drifts], noise_model="ar1")
+        yield from ((groups == group, fit, to_basis, free) for group, fit in fits.items())
 
 
 def parse_contrast(expression: str, conditions: Sequence[str]) -> Array:

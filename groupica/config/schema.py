@@ -234,7 +234,8 @@ class Config(Section):
                 )
             if feature != "maps" and self.model == "shared_time" and self.method is None:
                 raise ValueError(
-                    f"with spatial concatenation all runs share their time courses, so {feature} cannot differ; "
+                    f"with spatial concatenation all runs share their time courses, so {feature} cannot "
+                    "differ; "
                     "test maps, or set `back_reconstruction.method: dual_regression`"
                 )
         if self.model == "joint" and (self.subject_pca.n_components != "auto" or not self.subject_pca.whiten):
@@ -244,6 +245,7 @@ class Config(Section):
         size, order = self.subject_pca.n_components, self.group_pca.n_components
         if isinstance(size, int) and isinstance(order, int) and size < order and self.model != "template":
             raise ValueError(
-                f"`group_pca.n_components` is {order}, but `subject_pca.n_components` leaves each run a rank of {size}"
+                f"`group_pca.n_components` is {order}, but `subject_pca.n_components` leaves each run a rank "
+                f"of {size}"
             )
         return self

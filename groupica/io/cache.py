@@ -23,7 +23,7 @@ OWN_FILE = re.compile(r"(?P<slot>.+)\.(?P<key>[0-9a-f]{24})\.(npz|\w+\.f32)")
 def key_of(*parts: Any) -> str:
     def encode(value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            return [value.shape, sha256(np.ascontiguousarray(value)).hexdigest()]
+            return [value.shape, sha256(value.tobytes()).hexdigest()]
         return value.model_dump() if hasattr(value, "model_dump") else str(value)
 
     return sha256(json.dumps([__version__, *parts], default=encode).encode()).hexdigest()[:24]

@@ -1,4 +1,4 @@
-"""A run's confounds table, from fMRIPrep, XCP-D, C-PAC, SPM or HCP, and the columns that a name stands for."""
+"""A run's confounds, from fMRIPrep, XCP-D, C-PAC, SPM or HCP, and the columns that a name stands for."""
 
 import re
 from collections.abc import Sequence

@@ -80,7 +80,8 @@ def _check_enough(used: int, steady: int, stored: int, fd_threshold: float | Non
         raise GroupICAError(f"it has only {left}; a run needs at least {MIN_VOLUMES}.")
     if used < max(MIN_VOLUMES, MIN_KEPT * steady):
         raise GroupICAError(
-            f"censoring at `preprocess.fd_threshold` {fd_threshold:g} mm leaves only {used} of {steady} volumes."
+            f"censoring at `preprocess.fd_threshold` {fd_threshold:g} mm leaves only {used} of {steady} "
+            "volumes."
         )
 
 

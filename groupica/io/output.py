@@ -32,7 +32,8 @@ def read_ledger(root: Path) -> dict[str, Any]:
 def check_format(version: Any, root: Path) -> None:
     if version != names.FORMAT_VERSION:
         raise GroupICAError(
-            f"{root} has output format {version}, and this groupica reads format {names.FORMAT_VERSION}. Upgrade groupica."
+            f"{root} has output format {version}, and this groupica reads format {names.FORMAT_VERSION}. "
+            "Upgrade groupica."
         )
 
 
@@ -91,7 +92,7 @@ class Output:
         for name, stamp in entry["files"].items():
             if stamp and not self._intact(name, stamp):
                 self._remove(name, stamp)
-                entry["files"][name] = None
+        entry["files"] = dict.fromkeys(entry["files"])
         self._sweep(entry["files"])
         entry["done"] = False
         self.save()
@@ -105,8 +106,8 @@ class Output:
 
     def end(self, product: str) -> None:
         entry = self._products[product]
-        written = {name: stamp for name, stamp in entry["files"].items() if (self.root / name).exists()}
-        entry.update(done=True, files={name: stamp or self._stamp(name) for name, stamp in written.items()})
+        written = (name for name in entry["files"] if (self.root / name).exists())
+        entry.update(done=True, files={name: self._stamp(name) for name in written})
         self.save()
 
     def drop(self, *products: str) -> None:

@@ -1,7 +1,7 @@
 """Small handles on images, which stream their volumes once, in time order."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from groupica.io.grids import AnyGrid
 from groupica.linalg import Array, Matrix, Smoother, spans
 
 CHUNK_BYTES = 2**20  # inflated volumes are still in the CPU's cache when they are masked
-DAMAGE = (OSError, EOFError, zlib.error, isal_zlib.error)
+DAMAGE: tuple[Any, ...] = (OSError, EOFError, zlib.error, isal_zlib.error)
 
 
 @dataclass(frozen=True)
@@ -104,27 +104,33 @@ class Scan:
 
     def read(self, frames: Array, sampler: Sampler, out: Matrix, smooth: Smoother | None = None) -> None:
         """Fills `out` with the sampled volumes at `frames`, which ascend."""
-        start, stop, filler = 0, int(frames[-1]) + 1, None
+        filler, present = None, np.zeros(out.shape[1], bool)
+        for rows, raw, scaled in self._volumes(frames):
+            if smooth is None:
+                out[rows] = scaled(sampler(raw))
+                continue
+            volumes = scaled(raw)
+            if filler is None:
+                filler = np.nan_to_num(volumes[0], nan=0, posinf=0, neginf=0)
+            # A 0 in place of a passing NaN would be smoothed into its neighbours as a spike.
+            if not (finite := np.isfinite(volumes)).all():
+                volumes = np.where(finite, volumes, filler)
+            if not present.all():
+                present |= sampler(volumes).any(axis=0)
+            out[rows] = sampler(smooth(volumes))
+        if smooth and not present.all():  # smoothing must not make up data outside the field of view
+            out[:1] = np.where(present, out[:1], np.nan)
+
+    def _volumes(self, frames: Array) -> Iterator[tuple[slice, Array, Callable[[Array], Array]]]:
+        """Which of the frames come next, their stored values, and what scales those."""
+        start, stop = 0, int(frames[-1]) + 1
         for array in self.arrays:
-            if start >= stop:
-                break
-            for chunk in array.chunks(stop - start):
+            for chunk in array.chunks(stop - start) if start < stop else ():
                 first, last = np.searchsorted(frames, [start, start + len(chunk)])
-                wanted = chunk if last - first == len(chunk) else chunk[frames[first:last] - start]
+                if first < last:
+                    wanted = chunk if last - first == len(chunk) else chunk[frames[first:last] - start]
+                    yield slice(first, last), wanted, array.scaled
                 start += len(chunk)
-                if first == last:
-                    continue
-                if smooth is None:
-                    out[first:last] = array.scaled(sampler(wanted))
-                    continue
-                volumes = array.scaled(wanted)
-                if filler is None:
-                    filler = np.nan_to_num(volumes[0], nan=0, posinf=0, neginf=0)
-                # A 0 in place of a passing NaN would be smoothed into its neighbours as a spike.
-                finite = np.isfinite(volumes)
-                out[first:last] = sampler(
-                    smooth(volumes if finite.all() else np.where(finite, volumes, filler))
-                )
 
 
 @dataclass(frozen=True, eq=False)

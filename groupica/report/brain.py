@@ -55,7 +55,10 @@ class Slices:
         return map_coordinates(volume, voxels, order=1, mode="nearest")
 
     def peak(self, values: Array) -> Array:
-        index = apply_affine(np.linalg.inv(self.display.affine), self.coordinates[np.abs(values).argmax()])
+        index = apply_affine(
+            np.linalg.inv(self.display.affine),
+            self.coordinates[(values if values.max() > 0 else -values).argmax()],
+        )
         return np.clip(np.round(index).astype(int), 0, np.array(self.display.shape) - 1)
 
     def draw(self, axes: Any, values: Array, limit: float, brief: bool = False) -> None:
@@ -67,9 +70,15 @@ class Slices:
         )
 
     def draw_cuts(
-        self, axes: Any, cuts: list[tuple[int, int]], values: Array, limit: float, annotate: bool = True
+        self,
+        axes: Any,
+        cuts: list[tuple[int, int]],
+        values: Array,
+        limit: float,
+        annotate: bool = True,
+        opacity: float = 1,
     ) -> None:
-        tiles = [self._tile(axis, index, values, limit) for axis, index in cuts]
+        tiles = [self._tile(axis, index, values, limit, opacity) for axis, index in cuts]
         height, left = max(len(tile) for tile in tiles) + 20 * annotate, 0
         picture = np.zeros((height, sum(tile.shape[1] + GAP for tile in tiles), 3), np.uint8)
         style = {"color": "white", "fontsize": 8, "va": "center"}
@@ -88,13 +97,13 @@ class Slices:
         axes.imshow(picture, interpolation="bilinear")
         axes.set_axis_off()
 
-    def _tile(self, axis: int, index: int, values: Array, limit: float) -> Array:
+    def _tile(self, axis: int, index: int, values: Array, limit: float, opacity: float) -> Array:
         plane = tuple(
             slice(index, index + 1) if a == axis else slice(0, n) for a, n in enumerate(self.display.shape)
         )
         overlay = colour(self.sample(values, np.mgrid[plane]).squeeze(axis), limit)
-        grey = (self.anatomy[plane].squeeze(axis)[..., None] * 190).astype(np.uint8)
-        return np.rot90(np.where(overlay[..., 3:] > 0, overlay[..., :3], grey))
+        grey = self.anatomy[plane].squeeze(axis)[..., None] * 190
+        return np.rot90(grey + (overlay[..., :3] - grey) * (overlay[..., 3:] / 255 * opacity))
 
 
 class Surface:

@@ -57,7 +57,11 @@ def mask(results: Results) -> Figure | None:
     axes = figure.add_subplot()
     # The two colours are points on the maps' own scale.
     canvas.draw_cuts(
-        axes, cuts, THRESHOLD * 2 * np.where(subjects == subjects.max(), -1, 1).astype(np.float32), 9
+        axes,
+        cuts,
+        THRESHOLD * 2 * np.where(subjects == subjects.max(), -1, 1).astype(np.float32),
+        5,
+        opacity=0.45,
     )
     short = int((subjects < subjects.max()).sum())
     axes.set_title(
@@ -184,14 +188,15 @@ def states(results: Results) -> Figure | None:
         return None
     centroids, measures = results.table("centroids"), results.measure("states", "group")
     occupancy = measures[measures["measure"] == "occupancy"]["value"].to_numpy()
-    figure, panels = _panels(len(occupancy) + 1, 3, 3.2, 2.9)
+    columns = 4 if len(occupancy) in (3, 6, 7) else 3
+    figure, panels = _panels(len(occupancy) + 1, columns, 9.6 / columns, 8.4 / columns)
     for axes, (state, pairs), share in zip(panels, centroids.groupby("state"), occupancy, strict=False):
         image = _matrix(axes, results, square(pairs), _limit(centroids["z"]), labelled=False)
-        axes.set_title(f"State {state}: {share:.0%} of the time")
+        axes.set_title(f"State {state}: {share:.0%} of time")
         figure.colorbar(image, ax=axes, shrink=0.7, label="Fisher z")
     trials = results.table("choice_of_k")
     panels[-1].plot(trials["states"], trials["silhouette"], "o-")
-    panels[-1].set(title="Choice of k (higher is better)", xlabel="States", ylabel="Silhouette")
+    panels[-1].set(title="Choice of k", xlabel="States", ylabel="Silhouette (higher is better)")
     return figure
 
 

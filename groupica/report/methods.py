@@ -1,6 +1,8 @@
 """A methods paragraph from the settings that were used."""
 
+import re
 from collections.abc import Iterator, Mapping
+from importlib.resources import files
 from typing import Any
 
 from groupica.ica.solvers import SOLVERS
@@ -9,34 +11,6 @@ from groupica.io.files import read_json
 from groupica.results import Results
 from groupica.stages.back_reconstruct import METHODS
 
-REFERENCES = {
-    "Abraham et al., 2014": "Machine learning for neuroimaging with scikit-learn. Front Neuroinform 8:14.",
-    "Ablin et al., 2018": "Faster independent component analysis by preconditioning with Hessian approximations. "
-    "IEEE Trans Signal Process 66:4040.",
-    "Allen et al., 2014": "Tracking whole-brain connectivity dynamics in the resting state. Cereb Cortex 24:663.",
-    "Anderson et al., 2012": "Joint blind source separation with multivariate Gaussian model: algorithms and "
-    "performance analysis. IEEE Trans Signal Process 60:1672.",
-    "Beckmann et al., 2009": "Group comparison of resting-state FMRI data using multi-subject ICA and dual "
-    "regression. NeuroImage 47:S148.",
-    "Bell and Sejnowski, 1995": "An information-maximization approach to blind separation and blind "
-    "deconvolution. Neural Comput 7:1129.",
-    "Benjamini and Hochberg, 1995": "Controlling the false discovery rate: a practical and powerful approach to "
-    "multiple testing. J R Stat Soc B 57:289.",
-    "Calhoun et al., 2001": "A method for making group inferences from functional MRI data using independent "
-    "component analysis. Hum Brain Mapp 14:140.",
-    "Du and Fan, 2013": "Group information guided ICA for fMRI data analysis. NeuroImage 69:157.",
-    "Erhardt et al., 2011": "Comparison of multi-subject ICA methods for analysis of fMRI data. Hum Brain Mapp 32:2075.",
-    "Himberg et al., 2004": "Validating the independent components of neuroimaging time series via clustering "
-    "and visualization. NeuroImage 22:1214.",
-    "Hyvärinen, 1999": "Fast and robust fixed-point algorithms for independent component analysis. "
-    "IEEE Trans Neural Netw 10:626.",
-    "Lee et al., 1999": "Independent component analysis using an extended infomax algorithm for mixed "
-    "subgaussian and supergaussian sources. Neural Comput 11:417.",
-    "Mejia et al., 2020": "Template independent component analysis: targeted and reliable estimation of "
-    "subject-level brain networks using big data population priors. J Am Stat Assoc 115:1151.",
-    "Svensén et al., 2002": "ICA of fMRI group study data. NeuroImage 16:551.",
-    "Winkler et al., 2014": "Permutation inference for the general linear model. NeuroImage 92:381.",
-}
 NORMALIZATIONS = {
     "voxel_mean": "Each voxel's mean was removed",
     "timepoint_mean": "Each volume's mean was removed",
@@ -53,7 +27,8 @@ SCALINGS = {
 def methods(results: Results) -> tuple[str, list[str]]:
     """The paragraph, and the references that it cites."""
     text = " ".join([*_data(results), *_decomposition(results), *_analyses(results)])
-    return text, [f"{key}. {entry}" for key, entry in sorted(REFERENCES.items()) if key in text]
+    references = (files(__package__) / "assets" / "references.txt").read_text("utf-8").splitlines()
+    return text, [entry for entry in references if re.split(r"(?<=\d{4})\.", entry)[0] in text]
 
 
 def _span(values: Any) -> str:
@@ -115,7 +90,8 @@ def _decomposition(results: Results) -> Iterator[str]:
             "spatially (Svensén et al., 2002)" if model == "shared_time" else "in time (Calhoun et al., 2001)"
         )
         yield f"{reduced}; these were concatenated {joined} and reduced to {order}."
-        yield f"{'Temporally' if model == 'temporal' else 'Spatially'} independent components were estimated by {solver}."
+        how = "Temporally" if model == "temporal" else "Spatially"
+        yield f"{how} independent components were estimated by {solver}."
     if model != "template":
         if not isinstance(rule := config["group_pca"]["n_components"], int):
             named = {"mdl": "minimum description length", "kaiser": "Kaiser's rule"}.get(
@@ -126,11 +102,12 @@ def _decomposition(results: Results) -> Iterator[str]:
             varied = (
                 "bootstrap samples of the subjects" if ica["resampling"] == "bootstrap" else "random starts"
             )
-            yield f"Stability was assessed over {ica['restarts']} fits from {varied} with ICASSO (Himberg et al., 2004)."
+            yield f"ICASSO (Himberg et al., 2004) assessed stability over {ica['restarts']} {varied}."
         if not fit["converged"]:
             yield "The solver did not converge."
     source = METHODS[fit["method"]].description if fit["method"] else "the decomposition itself"
-    yield f"Each run's maps and time courses came from {source} and were {SCALINGS[config['back_reconstruction']['scaling']]}."
+    scaling = SCALINGS[config["back_reconstruction"]["scaling"]]
+    yield f"Each run's maps and time courses came from {source} and were {scaling}."
 
 
 def _analyses(results: Results) -> Iterator[str]:
@@ -146,11 +123,13 @@ def _analyses(results: Results) -> Iterator[str]:
         settings = analysis["dynamics"]
         yield (
             f"Connectivity in tapered {settings['window']:g} s windows was clustered into "
-            f"{results.table('centroids')['state'].max()} states by k-means with {settings['distance']} distance (Allen et al., 2014)."
+            f"{results.table('centroids')['state'].max()} states by k-means with {settings['distance']} "
+            "distance (Allen et al., 2014)."
         )
     if results.has(names.TABLES["task_fit"]):
         yield (
-            f"Time courses were regressed on the task, convolved with the {analysis['task']['hrf']} response function, "
+            f"Time courses were regressed on the task, convolved with the {analysis['task']['hrf']} response "
+            "function, "
             "with AR(1) errors, using nilearn (Abraham et al., 2014)."
         )
     if settings := analysis["statistics"]:
@@ -159,6 +138,7 @@ def _analyses(results: Results) -> Iterator[str]:
         )
         yield (
             f"The linear model ~ {settings['formula']} was fitted to {', '.join(settings['features'])} in "
-            f"{results.table('design')['sub'].nunique()} subjects, each subject's runs averaged first. The false discovery "
+            f"{results.table('design')['sub'].nunique()} subjects, each subject's runs averaged first. The "
+            "false discovery "
             f"rate was controlled (Benjamini and Hochberg, 1995){permuted * bool(settings['permutations'])}."
         )

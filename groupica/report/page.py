@@ -65,11 +65,7 @@ def render(results: Results) -> str:
         outliers=outliers(results),
         components=components,
         labels=sorted({record["label"] for record in components if record["label"]}),
-        unstable=[
-            record["component"]
-            for record in components
-            if (record["stability"] is not None and record["stability"] < RELIABLE)
-        ],
+        unstable=list(results.components["component"][results.components["stability"] < RELIABLE]),
         figures={name: data_url(figure) for name, figure in drawn.items() if figure},
         tests=_tests(results),
         left_out=_records(results.table("left_out")) if results.has(names.TABLES["left_out"]) else [],
@@ -108,5 +104,5 @@ def _records(table: Any) -> list[dict[str, Any]]:
 
 def _cell(value: Any) -> str:
     if isinstance(value, float | np.floating):
-        return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+        return f"{value:.0f}" if abs(float(value)) >= 100 else f"{value:.3g}"
     return "–" if value is None else str(value)

@@ -24,7 +24,7 @@ styled = mpl.rc_context(
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.edgecolor": GREY,
-        "axes.prop_cycle": mpl.cycler(color=[BLUE, ORANGE, GREY]),
+        "axes.prop_cycle": f"cycler(color={[BLUE, ORANGE, GREY]})",
         "legend.frameon": False,
     }
 )

@@ -30,7 +30,7 @@ class Viewer:
                 threshold=THRESHOLD,
                 cmap=DIVERGING,
                 black_bg=True,
-                dim=0,
+                dim=0.4,
                 resampling_interpolation="nearest",
             ).html
         call = re.search(r"brainsprite\((\{\"canvas.*\})\)", page)

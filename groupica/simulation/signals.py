@@ -53,7 +53,7 @@ def confounds_table(
 ) -> dict[str, Array]:
     volumes = len(motion)
     tissue = 900 + slow_noise(rng, volumes, 2, tr)
-    columns = {}
+    columns: dict[str, Array] = {}
     for name, values in zip(
         ("global_signal", "csf", "white_matter", *MOTION), np.c_[global_signal, tissue, motion].T, strict=True
     ):

@@ -28,7 +28,7 @@ def cleaning_operator(
     operator = np.eye(len(offsets)) - 1 / len(offsets)
     if high_pass or low_pass:
         assert tr, "a filter needs the repetition time"
-        filled = _interpolation(offsets) @ operator
+        filled = interpolation(offsets) @ operator
         if detrend:
             filled = remove_span(filled, trend(np.arange(len(filled))))
         operator = butterworth_matrix(len(filled), tr, high_pass, low_pass)[offsets] @ filled
@@ -56,7 +56,7 @@ def remove_span(values: Array, regressors: Array) -> Array:
     return values - basis @ (basis.T @ values)
 
 
-def _interpolation(offsets: Array) -> Array:
+def interpolation(offsets: Array) -> Array:
     """From the kept volumes to all volumes between the first and the last, by cubic splines."""
     if offsets[-1] + 1 == len(offsets):
         return np.eye(len(offsets))

@@ -26,4 +26,4 @@ def shared_axes(bases: Iterable[Array], n_components: int) -> tuple[Array, Array
 
 def explained_by(mixing: Array, covariance: Array) -> Array:
     """The variance of each column of R @ mixing, given R.T @ R."""
-    return np.vecdot(mixing, covariance @ mixing, axis=0)
+    return (mixing * (covariance @ mixing)).sum(axis=0)

@@ -16,28 +16,35 @@ def estimate_order(eigenvalues: Array, n_voxels: int, rule: str | float) -> int:
 
 
 def mdl_order(eigenvalues: Array, n_voxels: int) -> int:
-    """Minimum description length, counting only as many voxels as are effectively independent.
+    """Minimum description length, counting only as many voxels as are effectively independent."""
+    samples = effective_samples(eigenvalues, n_voxels)
+    # The parameters are entries of unit vectors, about p^-1/2 in size and known to n^-1/2, so each costs
+    # about log(n / p). The usual log(n) misses weak sources when the noise is smooth.
+    cost = np.log(samples / len(eigenvalues)) + 2
+    return int(mdl_curve(eigenvalues, samples, cost).argmin()) + 1 if len(eigenvalues) > 2 else 1
 
-    By the Marchenko-Pastur law, p noise eigenvalues from n independent samples have a variance of p / n
-    times their squared mean. That gives n from the noise alone, whatever made it smooth. The split
-    between signal and noise and the estimate of n are refined in turn, starting from a generous order.
+
+def effective_samples(eigenvalues: Array, n_voxels: int) -> float:
+    """From the spread of the noise eigenvalues, whatever made the noise smooth.
+
+    By the Marchenko-Pastur law, p of them from n independent samples have a variance of p / n times their
+    squared mean. The noise starts as the lower half, and grows by whatever lies within its own upper edge.
     """
-    order = len(eigenvalues) // 2
-    while order > 1:
-        noise = eigenvalues[order:]
-        spread = max(noise.var() / noise.mean() ** 2, len(noise) / n_voxels)
-        best = int(mdl_curve(eigenvalues, max(len(noise) / spread, len(eigenvalues))).argmin()) + 1
-        if best >= order:
-            break
-        order = best
-    return max(order, 1)
+    signals = len(eigenvalues) // 2
+    while True:
+        noise = eigenvalues[signals:]
+        spread = max(noise.std() / noise.mean(), np.sqrt(len(noise) / n_voxels))
+        above = int((eigenvalues > noise.mean() * (1 + 3 * spread + spread**2)).sum())
+        if above >= signals:
+            return max(len(noise) / spread**2, len(eigenvalues))
+        signals = above
 
 
-def mdl_curve(eigenvalues: Array, samples: float) -> Array:
-    """The criterion of Wax and Kailath (1985) for orders 1 to p - 1."""
+def mdl_curve(eigenvalues: Array, samples: float, cost: float) -> Array:
+    """The criterion of Wax and Kailath (1985) for orders 1 to p - 1. Theirs has a `cost` of log(samples)."""
     p = len(eigenvalues)
     k = np.arange(1, p)
     arithmetic = np.cumsum(eigenvalues[::-1])[::-1][1:] / (p - k)
     log_geometric = np.cumsum(np.log(eigenvalues[::-1]))[::-1][1:] / (p - k)
     misfit = samples * (p - k) * (np.log(arithmetic) - log_geometric)
-    return (misfit + (1 + k * (2 * p - k + 1) / 2) * np.log(samples)) / 2
+    return (misfit + (1 + k * (2 * p - k + 1) / 2) * cost) / 2

@@ -19,7 +19,7 @@ class Moments:
         """Welford's update. A voxel that is 0 in all of a subject's maps is one that it does not cover."""
         total = None
         for maps in subjects:
-            covered = maps.any(axis=0)
+            covered: Array = np.asarray(maps.any(axis=0))
             if total is None:
                 total = cls(covered.astype(np.float32), maps.copy(), np.zeros_like(maps))
                 continue

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import ceil, log2
 from typing import Any
 
-from groupica.config import Config
+from groupica.config.schema import Compute, Config
 from groupica.errors import GroupICAError
 from groupica.stages.back_reconstruct import METHODS
 from groupica.stages.concatenate import CHUNK_BYTES, MIN_CHUNKS
@@ -37,16 +37,19 @@ class _Need:
     holds_run: bool = False
 
 
-def make_plan(config: Config, study: Study, voxels: int, order: int, client: Any = None) -> Plan:
-    """On a cluster the budget is that of one worker thread."""
-    settings = config.compute
-    budget, most = settings.memory, available_cores() if settings.workers == "auto" else int(settings.workers)
-    if client is not None:
-        workers = client.scheduler_info(-1)["workers"].values()
-        shares = [worker["memory_limit"] / worker["nthreads"] for worker in workers if worker["memory_limit"]]
-        budget, most = min(shares) if shares and budget == "auto" else budget, 1
-    budget = float(available_memory() if budget == "auto" else budget)
+def resources(settings: Compute, client: Any = None) -> tuple[float, int]:
+    """The memory budget and the most workers. On a cluster they are those of one worker thread."""
+    memory = available_memory() if settings.memory == "auto" else int(settings.memory)
+    if client is None:
+        return memory, available_cores() if settings.workers == "auto" else int(settings.workers)
+    workers = client.scheduler_info(-1)["workers"].values()
+    shares = [worker["memory_limit"] / worker["nthreads"] for worker in workers if worker["memory_limit"]]
+    return min(shares) if shares and settings.memory == "auto" else memory, 1
 
+
+def make_plan(config: Config, study: Study, voxels: int, order: int, client: Any = None) -> Plan:
+    settings = config.compute
+    budget, most = resources(settings, client)
     volumes = max(len(member.frames) for member in study.members)
     size = config.subject_pca.n_components
     size = min(size if isinstance(size, int) else 2 * order, volumes)

@@ -6,7 +6,7 @@ import numpy as np
 
 from groupica.analysis.connectivity import clean_timecourses, fnc
 from groupica.analysis.dynamics import state_measures, window_starts, windowed_fnc
-from groupica.analysis.states import distances, fit_states
+from groupica.analysis.states import distances, fit_states, score_states
 from groupica.config.schema import Connectivity, Dynamics
 from groupica.errors import GroupICAError, listing
 from groupica.io import names
@@ -59,12 +59,13 @@ def plan_windows(members: list[Member], settings: Dynamics) -> dict[Member, tupl
         length = round(settings.window / (member.tr or 1))
         if length < MIN_WINDOW:
             raise GroupICAError(
-                f"`analysis.dynamics.window` is {settings.window:g} s, only {length} volumes of {member.name}; "
+                f"`analysis.dynamics.window` is {settings.window:g} s, only {length} volumes of "
+                f"{member.name}; "
                 f"a correlation needs at least {MIN_WINDOW}."
             )
         plan[member] = window_starts(member.frames, length, settings.step), length
     needed = max(CANDIDATE_STATES) if settings.states == "auto" else int(settings.states)
-    if (total := sum(len(starts) for starts, _ in plan.values())) < 2 * needed:
+    if (total := sum(len(starts) for starts, _ in plan.values())) < 4 * needed:
         raise GroupICAError(
             f"`analysis.dynamics.window`: only {total} windows of {settings.window:g} s fit in the runs."
         )
@@ -88,8 +89,8 @@ def write_dynamics(fitted: Fitted, chosen: list[int], settings: Dynamics, path_o
             for member, offset in zip(members, offsets, strict=False)
         ]
     )
-    few = sample[:: -(-len(sample) // 400)]
-    trials = {k: fit_states(few, k, settings.distance, seed) for k in CANDIDATE_STATES if 2 * k <= len(few)}
+    few = sample[:: -(-len(sample) // 800)]
+    trials = {k: score_states(few, k, settings.distance, seed) for k in CANDIDATE_STATES if 4 * k <= len(few)}
     k = max(trials, key=lambda k: trials[k].silhouette) if settings.states == "auto" else int(settings.states)
     write_table(
         path_of(names.TABLES["choice_of_k"]),
@@ -98,7 +99,7 @@ def write_dynamics(fitted: Fitted, chosen: list[int], settings: Dynamics, path_o
             for n, t in trials.items()
         ],
     )
-    centroids = fit_states(sample, k, settings.distance, seed).centroids
+    centroids = fit_states(sample, k, settings.distance, seed)
     with atomic(path_of(names.TABLES["centroids"])) as table:
         table.write(b"state\tcomponent_a\tcomponent_b\tz\n")
         for state, centroid in enumerate(centroids, 1):

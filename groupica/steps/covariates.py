@@ -49,8 +49,8 @@ def build_model(study: Study, quality: Sequence[Mapping[str, Any]], settings: St
         else:
             where = study.participants or "a participants table (none was found; set `input.participants`)"
             raise GroupICAError(
-                f"`analysis.statistics.formula`: '{variable}' is not a column of {where} or a measure of the runs. "
-                + suggest(key, sorted({*known, *quality[0], *study.members[0].run.entities}))
+                f"`analysis.statistics.formula`: '{variable}' is not a column of {where} or a measure of the "
+                "runs. " + suggest(key, sorted({*known, *quality[0], *study.members[0].run.entities}))
             )
     table = pd.DataFrame({**columns, "sub": [member.run.subject for member in study.members]})
     gaps = table.isna()
@@ -98,7 +98,8 @@ def _typed(name: str, cells: list[str], source: object) -> list[Any]:
         and len(words) > 6
     ):
         raise GroupICAError(
-            f"{where} mixes numbers with text, such as '{words[0]}'. Use plain numbers, and n/a where there is none."
+            f"{where} mixes numbers with text, such as '{words[0]}'. Use plain numbers, and n/a where there "
+            "is none."
         )
     spellings: dict[str, str] = {}
     for cell in cells:

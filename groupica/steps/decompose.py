@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,7 @@ def _concatenated(job: Job, reduced: ReducedStudy) -> tuple[Array, Fields]:
     white, pca = principal.matrix("white"), principal.load()
     with stage("ICA"):
         if job.config.model == "temporal":
-            courses = sum(each(partial(run_timecourses, white), batches(reduced.runs)), [])
+            courses = chain(*each(partial(run_timecourses, white), batches(reduced.runs)))
             chosen, separating = _unmix(job, np.concatenate([c * np.sqrt(len(c)) for c in courses]).T)
             unmixing = np.linalg.inv(separating).T
             unmixing /= np.linalg.norm(unmixing, axis=1, keepdims=True)
@@ -130,7 +131,7 @@ def _shared_time(job: Job, reduced: ReducedStudy) -> tuple[Array, Fields]:
         chosen, separating = _unmix(job, samples)
         unmixing = [separating @ w for w in weights]
         timecourses = axes @ np.linalg.inv(separating)
-        explained = np.vecdot(timecourses, timecourses, axis=0)
+        explained = np.square(timecourses).sum(axis=0)
         maps, transform, fields = _arranged(_mean_maps(runs, unmixing), explained, chosen)
     return maps, fields | {
         "run_unmixing": _padded([transform @ w * scale for w, scale in zip(unmixing, scales, strict=True)]),
@@ -151,7 +152,7 @@ def _joint(job: Job, reduced: ReducedStudy) -> tuple[Array, Fields]:
             relative(run.basis(), float(run.value("fluctuation"))) @ np.linalg.inv(w)
             for run, w in zip(runs, unmixing, strict=True)
         )
-        explained = np.mean([np.vecdot(c, c, axis=0) for c in courses], axis=0)
+        explained = np.mean([np.square(c).sum(axis=0) for c in courses], axis=0)
         maps, transform, fields = _arranged(_mean_maps(runs, unmixing), explained, chosen)
     return maps, fields | {"run_unmixing": transform @ np.array(unmixing)}
 

@@ -60,7 +60,7 @@ def describe(fitted: Fitted, cache: Cache, decomposition: Decomposition) -> list
     ):
         measures = {measure: float(found.get(measure, missing)[k]) for measure in MEASURES}
         reasons = networks.objections(
-            measures, found.get("edge_share", np.nan), found.get("white_ratio", np.nan)
+            measures | label, found.get("edge_share", np.nan), found.get("white_ratio", np.nan)
         )
         record = {
             "component": name,

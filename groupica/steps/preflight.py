@@ -80,7 +80,8 @@ def check_model(config: Config, study: Study) -> None:
     for member in study.members if config.model == "shared_time" else ():
         if member.tr != first.tr or not np.array_equal(member.frames, first.frames):
             raise GroupICAError(
-                f"`group_pca.concatenation: spatial` needs the same volumes and TR in every run, but {member.name} "
+                "`group_pca.concatenation: spatial` needs the same volumes and TR in every run, but "
+                f"{member.name} "
                 f"differs from {first.name}. Set `preprocess.drop_volumes` to a count, and do not censor."
             )
 
@@ -97,7 +98,8 @@ def _check_output(config: Config) -> None:
         root = folder and folder.resolve()
         if root and output.is_relative_to(root) and root / "derivatives" not in output.parents:
             raise GroupICAError(
-                f"`output`: {config.output} is inside `input.{key}`, and groupica does not write into its input. "
+                f"`output`: {config.output} is inside `input.{key}`, and groupica does not write into its "
+                "input. "
                 f"Choose a folder elsewhere, or {folder}/derivatives/groupica."
             )
     Output(config.output).refuse_foreign([*index.FILES, names.LOG, *[names.REPORT] * config.report])
@@ -130,5 +132,6 @@ def _check_disk(output: Path, needed: float) -> None:
     free = shutil.disk_usage(_existing(output)).free
     if needed > free and needed > free + sum(path.lstat().st_size for path in output.rglob("*")):
         raise GroupICAError(
-            f"`output`: the results and the cache need {in_units(needed)}, and {in_units(free)} is free there."
+            f"`output`: the results and the cache need {in_units(needed)}, and {in_units(free)} is free "
+            "there."
         )

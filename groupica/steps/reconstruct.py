@@ -26,7 +26,7 @@ from groupica.steps.load import Loader, mask_smoother, operator_of
 from groupica.steps.reduce import ReducedStudy, Reduction
 from groupica.steps.study import nuisance_of
 
-PRIOR_SMOOTHING = 2.0  # FWHM in voxels
+PRIOR_SMOOTHING = 2.5  # FWHM in voxels
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ class ReducedStudy:
 def reduce_study(
     job: Job, study: Study, order: int | None = None, subjects: Sequence[str] = ()
 ) -> ReducedStudy:
-    """`order` overrides the config's N. With `subjects`, only their runs are reduced, under everyone's mask."""
+    """`order` overrides the config's N. With `subjects`, only they are reduced, under everyone's mask."""
     problems = Problems()
     while True:
         with stage("Mask"):

@@ -48,7 +48,7 @@ def choose(fits: Sequence[Solution]) -> Chosen:
     )
     stability = icasso(similarity_of(rows), rows.shape[1])
     # Restarts at one optimum differ by rounding alone, which must not decide between them.
-    best = max(range(len(fits)), key=lambda i: (fits[i].converged, round(stability.scores[i], 4)))
+    best = max(range(len(fits)), key=lambda i: (fits[i].converged, round(float(stability.scores[i]), 4)))
     return Chosen(fits[best], stability.index[stability.clusters[best]], unconverged)
 
 

@@ -77,6 +77,7 @@ def write_task(fitted: Fitted, chosen: list[int], plan: TaskPlan, settings: Task
         fit = fit_task(
             fitted.timecourses(member)[:, chosen],
             operator @ regressors[frames],
+            operator @ np.gradient(regressors, axis=0)[frames],
             drifts[:, np.linalg.norm(drifts, axis=0) > 0.1 * np.sqrt(len(frames) / 2)],
             np.array(list(plan.contrasts.values())),
             lost=len(frames) - 1 - operator_rank(operator),

@@ -18,7 +18,8 @@ def summary(checked: Checked) -> Iterator[str]:
         yield f"\n{len(study.members)} runs of {subjects} subjects, on {study.grid}."
         yield from dict.fromkeys(study.notes)
     if plan := checked.plan:
-        yield f"Memory: about {in_units(plan.memory)} with {plan.workers} workers; at least {in_units(plan.least_memory)}."
+        least = in_units(plan.least_memory)
+        yield f"Memory: about {in_units(plan.memory)} with {plan.workers} workers; at least {least}."
         yield f"Disk: about {in_units(plan.disk)}, with the cache."
     if not checked.problems.messages:
         yield "No problems found."

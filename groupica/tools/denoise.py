@@ -20,9 +20,8 @@ from groupica.io.tables import read_matrix
 from groupica.progress import log, stage
 from groupica.results import Results
 from groupica.scheduling import each, scheduled
-from groupica.steps.budget import INTERPRETER
+from groupica.steps.budget import INTERPRETER, resources
 from groupica.steps.choices import component_name, current_choices
-from groupica.steps.machine import available_cores, available_memory
 from groupica.steps.study import Member
 from groupica.steps.survey import find_runs, survey
 
@@ -38,8 +37,7 @@ def denoise(
     with locked(found.path) as output:
         removed = _chosen(found, output, components)
         members = _unchanged_members(found, output)
-        cores = available_cores() if config.compute.workers == "auto" else int(config.compute.workers)
-        budget = available_memory() if config.compute.memory == "auto" else int(config.compute.memory)
+        budget, cores = resources(config.compute)
         files = {m: names.run_file(m.run.entities, m.name, "desc-denoised_bold") for m in members}
         images = {m: files[m] + m.scan.grid.suffix.replace("dscalar", "dtseries") for m in members}
         write = partial(_write, found, removed, aggressive, (budget - 2 * INTERPRETER) / cores / 2)

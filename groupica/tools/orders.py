@@ -39,7 +39,8 @@ def compare_orders(
     config = read_config(config)
     if config.model != "spatial":
         raise GroupICAError(
-            "`groupica orders` compares spatial ICA of temporally concatenated runs; this config has another model."
+            "`groupica orders` compares spatial ICA of temporally concatenated runs; this config has "
+            "another model."
         )
     if orders and min(orders) < 2:
         raise GroupICAError("--orders: an order is at least 2.")
@@ -91,7 +92,7 @@ def recommend(rows: Sequence[dict[str, Any]]) -> int:
 
 def _with_order(config: Config, order: int) -> Config:
     """Checks and budgets for the largest order, without the analyses."""
-    settings = config.model_dump() | {"analysis": {"task": False}}
+    settings: dict[str, Any] = config.model_dump() | {"analysis": {"task": False}}
     settings["group_pca"]["n_components"] = order
     return read_config(settings)
 

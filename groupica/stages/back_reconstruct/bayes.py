@@ -54,8 +54,13 @@ def _expectations(run: Run, fitted: Array, weights: Array) -> tuple[Array, Array
 
 
 def fit_prior(maps: Moments, variances: Moments, smooth: Smoother) -> Prior:
-    between = smooth(maps.variance - variances.mean)
-    return Prior(maps.mean, np.maximum(between, MIN_SHARE * variances.mean))
+    noise = smooth(variances.mean)
+    excess = smooth(maps.variance - variances.mean) * reciprocal(noise)
+    # Few subjects leave an excess by chance. Its lower half shows how large, and what is no larger is damped.
+    low, middle = np.percentile(excess, [16, 50], axis=1, keepdims=True).astype(np.float32)
+    excess = np.maximum(excess, 0)
+    excess *= excess**2 * reciprocal(excess**2 + 4 * (middle - low) ** 2)
+    return Prior(maps.mean, np.maximum(excess, MIN_SHARE) * noise)
 
 
 def shrink(estimate: Estimate, prior: Prior) -> Estimate:

@@ -1,0 +1,88 @@
+import json
+import subprocess
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
+import numpy as np
+import pytest
+from nilearn import datasets
+
+from groupica import GroupICAError
+from groupica.io import neuromark
+from tests.helpers import MASK, SHAPE, blobs, match, paired_r, rows, save
+
+
+def image_of(maps):
+    data = np.zeros((*SHAPE, len(maps)), "f4")
+    data[MASK] = maps.T
+    return data
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Stands in for the repository, with git's own hashes."""
+    files = {"nii": save(tmp_path / "t.nii", image_of(blobs())).read_bytes(), "txt": b"VI, 1,2\nDM, 3,4"}
+    hashes = {
+        kind: subprocess.run(["git", "hash-object", "--stdin"], input=content, capture_output=True)
+        .stdout.decode()
+        .strip()
+        for kind, content in files.items()
+    }
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            kind = self.path.split("?")[0][-3:]
+            self.send_response(200)
+            self.end_headers()
+            listing = json.dumps({"sha": hashes[kind], "size": len(files[kind])}).encode()
+            self.wfile.write(listing if self.path.startswith("/api") else files[kind])
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as http:
+        Thread(target=http.serve_forever, args=(0.01,)).start()
+        for name in ("API", "RAW"):
+            monkeypatch.setattr(neuromark, name, f"http://127.0.0.1:{http.server_port}/{name.lower()}")
+        monkeypatch.setenv("GROUPICA_DATA", str(tmp_path / "downloads"))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield files, requests
+        http.shutdown()
+
+
+def test_a_named_template_is_downloaded_once(toy, server):
+    results = toy.run(ica={"template": "NeuroMark_fMRI_2.2"})
+    assert results.components["domain"].tolist() == ["VI", "VI", "DM", "DM"]
+    assert paired_r(rows(results.maps), blobs()).min() > 0.95
+    assert len(server[1]) == 4
+    assert all(neuromark.NEUROMARK["neuromark_fmri_2.2"][1] in request for request in server[1])
+
+
+def test_a_download_is_verified_and_so_is_the_cached_copy(server):
+    files, _ = server
+    good, path = files["nii"], neuromark.fetch_neuromark("neuromark_fmri_1.0")
+    path.write_bytes(b"damaged")
+    files["nii"] = good[::-1]
+    with pytest.raises(GroupICAError, match="checksum"):
+        neuromark.fetch_neuromark("neuromark_fmri_1.0")
+    files["nii"] = good
+    assert neuromark.fetch_neuromark("neuromark_fmri_1.0").read_bytes() == good
+
+
+def test_a_label_image_names_components_by_its_table(toy, tmp_path):
+    regions = (image_of(blobs()) > 0.3) @ np.array([30, 10, 20, 40])
+    atlas = save(tmp_path / "atlas.nii.gz", regions.astype("i2"))
+    (tmp_path / "atlas.tsv").write_text("index\tname\n10\tten\n40\tforty\n30\tthirty\n20\ttwenty\n")
+    results = toy.run(analysis={"labels": atlas})
+    assert results.components["label"][match(blobs(), rows(results.maps))[0]].tolist() == [
+        "thirty",
+        "ten",
+        "twenty",
+        "forty",
+    ]
+
+
+def test_an_atlas_that_nilearn_fetches(toy, tmp_path, monkeypatch):
+    atlas = {"maps": str(save(tmp_path / "m.nii", image_of(blobs()))), "labels": list("abcd")}
+    monkeypatch.setattr(datasets, "fetch_atlas_msdl", lambda verbose: atlas)
+    results = toy.run(analysis={"labels": "msdl"})
+    assert results.components["label"][match(blobs(), rows(results.maps))[0]].tolist() == list("abcd")

@@ -1,0 +1,68 @@
+import pytest
+
+from groupica import GroupICAError
+from groupica.io.participants import read_participants
+from groupica.io.sidecars import read_timing
+from groupica.io.tables import MAX_ROWS, read_table, write_table
+
+CLEAN = "participant_id\tage\tgroup\nsub-001\t20.5\tNone\nsub-002\tn/a\tNA\n"
+VARIANTS = {
+    "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "commas": CLEAN.replace("\t", ","),
+    "semicolons and decimal commas": "sep=;\n" + CLEAN.replace("\t", ";").replace(".", ","),
+    "spaces": CLEAN.replace("\t", "   "),
+    "padding": CLEAN.replace("\t", " \t ").replace("\n", " \n"),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\t\t\n\n"),
+    "title": "My study, wave 2\n\n" + CLEAN,
+    "padded title": "Participant\t\t\n" + CLEAN,
+    "letter case": CLEAN.replace("participant_id\tage", "Participant ID\tAGE"),
+    "quotes": '"' + CLEAN.replace("\t", '","').replace("\n", '"\n"')[:-1],
+    "trailing separators": CLEAN.replace("\n", "\t\t\n"),
+    "no prefix": CLEAN.replace("sub-", ""),
+}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_a_table_saved_another_way_reads_the_same(tmp_path, variant):
+    (path := tmp_path / "participants.tsv").write_bytes(VARIANTS[variant].encode())
+    people = read_participants(path)
+    assert [(sub, row["group"]) for (sub, _), row in people.items()] == [("001", "None"), ("002", "NA")]
+    assert read_table(path, ["participant_id"]).numbers("age") == pytest.approx(
+        [20.5, float("nan")], nan_ok=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        (CLEAN.replace("20.5", "1,234").encode(), "decimals or thousands"),
+        (CLEAN.replace("group", "Age").encode(), "more than one column"),
+        (CLEAN.replace("\t", ",").replace("20.5", "20,5").encode(), "4 cells under a header of 3"),
+        (b"age\n" + b"1\n" * (MAX_ROWS + 1), "limit"),
+    ],
+    ids=range(5),
+)
+def test_what_is_ambiguous_or_too_large_is_named(tmp_path, content, message):
+    (path := tmp_path / "t.tsv").write_bytes(content)
+    with pytest.raises(GroupICAError, match=message):
+        read_table(path, ["age"]).numbers("age")
+
+
+def test_text_stays_text_in_a_spreadsheet(tmp_path):
+    write_table(path := tmp_path / "t.tsv", [{"label": "=1+1", "other": "a\tb\nc", "value": -1.5}])
+    assert path.read_text() == "label\tother\tvalue\n'=1+1\ta b c\t-1.5\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_sidecars(tmp_path, encoding):
+    (path := tmp_path / "a.json").write_text('{"repetitiontime": "2,5"}', encoding)
+    assert read_timing([path]).tr == 2.5
+    for content, message in (
+        ('{"RepetitionTime": 2000}', "seconds"),
+        ('{"RepetitionTime": 2,}', "not valid JSON"),
+    ):
+        path.write_text(content, encoding)
+        with pytest.raises(GroupICAError, match=f"a.json.*{message}"):
+            read_timing([path])

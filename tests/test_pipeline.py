@@ -1,0 +1,239 @@
+"""Resuming, caching and the safety of the output folder."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import groupica
+from groupica import GroupICAError
+from groupica.cli import main
+from groupica.io.output import locked
+from groupica.io.scans import Scan
+from tests.helpers import command, confounds_frame, make_run, rows, save, write_tsv
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The subjects whose images are read."""
+    seen, original = [], Scan.read
+
+    def read(self, *arguments):
+        if self.name.endswith("bold.nii.gz"):
+            seen.append(Path(self.name).name[4:6])
+        original(self, *arguments)
+
+    monkeypatch.setattr(Scan, "read", read)
+    return seen
+
+
+def contents(root):
+    files = {str(path.relative_to(root)): path for path in root.rglob("*") if path.is_file()}
+    varying = ("cache", ".groupica", "groupica.log", "config.yaml")
+    return {name: path.read_bytes() for name, path in files.items() if not name.startswith(varying)}
+
+
+def test_only_what_a_change_affects_is_done_again(toy, reads):
+    first = toy.run()
+    stamps = {path: path.stat().st_mtime_ns for path in first.path.rglob("*.tsv")}
+    reads.clear()
+    toy.run()
+    assert stamps == {path: path.stat().st_mtime_ns for path in stamps}
+    toy.run(ica={"algorithm": "fastica"}, seed=3, back_reconstruction={"scaling": "none"})
+    assert reads == []
+    toy.add("sub-05_task-rest", 5)
+    toy.run()
+    assert reads == ["05"]
+    assert len(list((first.path / "cache/group_pca").glob("*.f32"))) == 1
+
+
+def test_a_changed_input_is_never_served_from_the_cache(toy, reads):
+    toy.file("02").unlink()
+    path = save(toy.root / "sub-02/func/sub-02_task-rest_space-Toy_desc-preproc_bold.nii", make_run(1)[0])
+    settings = {"preprocess": {"confounds": "motion6"}}
+    toy.run(**settings)
+    before = path.stat()
+    save(path, make_run(77)[0])
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    write_tsv(toy.file("03", "timeseries.tsv"), confounds_frame(78, 60))
+    toy.file("04", "bold.json").write_text('{"RepetitionTime": 1}')
+    assert contents(toy.run(**settings).path) == contents(toy.run("fresh", **settings).path)
+
+
+def test_files_of_an_earlier_configuration_are_gone(toy):
+    earlier = toy.run(back_reconstruction={"method": "bayes"}, analysis={"statistics": {"formula": "1"}})
+    (earlier.path / "sub-04/func/notes.txt").write_text("mine")
+    now = {
+        "input": {"filter": {"sub": ["01", "02", "03"]}},
+        "group_pca": {"n_components": 3},
+        "analysis": {"connectivity": False},
+    }
+    found, expected = contents(toy.run(**now).path), contents(toy.run("fresh", **now).path)
+    assert found.pop("sub-04/func/notes.txt") == b"mine"
+    assert found | {"labels.tsv": b""} == expected | {"labels.tsv": b""}
+
+
+KILLER = """
+import os, pathlib, sys
+from groupica.cli import main
+pattern, number, replace = sys.argv[1], int(sys.argv[2]), pathlib.Path.replace
+def replace_or_die(self, target):
+    if target.match(pattern):
+        os.kill(os.getpid(), number)
+    return replace(self, target)
+pathlib.Path.replace = replace_or_die
+main(sys.argv[3:])
+"""
+
+
+def test_a_killed_run_carries_on_to_the_same_result(toy):
+    expected, config = contents(toy.run("whole").path), toy.yaml()
+    points = [
+        "reduced/sub-03*.npz",
+        "group_pca/*.npz",
+        "sub-03*_mixing.tsv",
+        "desc-t_*",
+        "connectivity/runs.tsv",
+        "out/runs.tsv",
+    ]
+    for point, number in [("reduced/sub-02*", signal.SIGINT), *((point, signal.SIGKILL) for point in points)]:
+        arguments = [sys.executable, "-c", KILLER, point, str(int(number)), "run", config]
+        process = subprocess.run(arguments, capture_output=True, text=True)
+        assert process.returncode == (130 if number == signal.SIGINT else -number), process.stderr
+        assert "Traceback" not in process.stderr
+        with pytest.raises(GroupICAError, match="unfinished"):
+            groupica.load(config.parent / "out")
+    assert contents(toy.run().path) == expected
+    assert not list((config.parent / "out").rglob("*.partial"))
+
+
+def test_a_full_disk_is_named_and_loses_nothing(toy, monkeypatch, reads):
+    expected, replace = contents(toy.run("whole").path), Path.replace
+
+    def full(self, target):
+        if target.match("sub-03*components.nii.gz"):
+            raise OSError(errno.ENOSPC, "No space left on device", str(target))
+        return replace(self, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", full)
+        assert "No space left" in CliRunner().invoke(main, ["run", str(toy.yaml())]).stderr
+    reads.clear()
+    assert contents(toy.run().path) == expected
+    assert reads == []
+
+
+def test_a_failed_rerun_leaves_the_earlier_results_whole(toy):
+    before = contents(toy.run().path)
+    save(toy.file("02"), make_run(0)[0] * 0)
+    with pytest.raises(GroupICAError, match="sub-02"):
+        toy.run()
+    assert contents(groupica.load(toy.root.parent / "out").path) == before
+
+
+def test_results_outlive_their_cache_inputs_and_place(toy, tmp_path, reads):
+    results = toy.run()
+    before = contents(results.path)
+    (results.path / "cache/reduced/mine.txt").write_text("mine")
+    next(results.path.glob("cache/reduced/sub-02*data.f32")).write_bytes(b"cut")
+    reads.clear()
+    assert contents(toy.run().path) == before
+    assert reads == ["02"]
+    assert CliRunner().invoke(main, ["clean", str(results.path)]).exit_code == 0
+    assert [path.name for path in (results.path / "cache").rglob("*.*")] == ["mine.txt"]
+    assert contents(toy.run().path) == before
+
+    shutil.rmtree(toy.root)
+    for folder in ("cache", ".groupica"):
+        shutil.rmtree(results.path / folder)
+    moved = groupica.load(results.path.rename(tmp_path / "moved"))
+    assert rows(moved.subject_maps(sub="sub-02")).shape[0] == moved.timecourses(sub="02").shape[1] == 4
+    assert moved.connectivity(sub="01").shape == (4, 4)
+
+
+def test_a_newer_format_is_refused(toy):
+    path = toy.run().path / "dataset_description.json"
+    assert json.loads(path.read_text())["FormatVersion"] == 1
+    path.write_text('{"FormatVersion": 2}')
+    with pytest.raises(GroupICAError, match="format 2"):
+        groupica.load(path.parent)
+
+
+def test_a_second_run_on_one_folder_is_turned_away(toy):
+    with locked(toy.run().path):
+        second = command("run", toy.yaml(seed=5))
+    assert second.returncode == 1
+    assert "Another groupica" in second.stderr
+    assert groupica.load(toy.root.parent / "out").config["seed"] == 0
+
+
+@pytest.mark.parametrize("name", ["runs.tsv", "config.yaml", "group/mask.nii.gz", "connectivity/group.tsv"])
+def test_someone_elses_file_is_never_overwritten(toy, name):
+    (path := toy.root.parent / "out" / name).parent.mkdir(parents=True)
+    path.write_text("mine")
+    with pytest.raises(GroupICAError, match=name):
+        toy.run()
+    assert path.read_text() == "mine"
+
+
+def test_an_edited_result_is_set_aside_and_made_again(toy):
+    path = toy.run().path / "components.tsv"
+    original = path.read_text()
+    path.write_text("my edits")
+    toy.run()
+    assert path.read_text() == original
+    assert (path.parent / "edited/1/components.tsv").read_text() == "my edits"
+
+
+@pytest.mark.parametrize("output", ["data", "data/sub-01", "data/results", "."])
+def test_nothing_is_written_into_the_input(toy, output):
+    before = sorted(toy.root.parent.rglob("*"))
+    with pytest.raises(GroupICAError, match="`output`"):
+        toy.run(output)
+    assert sorted(toy.root.parent.rglob("*")) == before
+
+
+def test_the_resolved_config_runs_again(toy):
+    first = toy.run(analysis={"dynamics": {"states": 2, "window": 20}}, compute={"memory": "1GB"})
+    before = contents(first.path)
+    assert contents(groupica.run(first.path / "config.yaml", quiet=True).path) == before
+
+
+def test_the_users_choices_are_followed_and_never_overwritten(toy, capsys):
+    table = toy.run().path / "labels.tsv"
+    mine = "Component;Label;Domain;Network\n1;=A;x;\nIC2;;;No\nic004;;x;yes\n"
+    table.write_text(mine)
+    results = toy.run()
+    assert results.components["label"][0] == "=A"
+    assert list(results.connectivity().index) == ["ic001", "ic004", "ic003"]
+    results = toy.run(group_pca={"n_components": 5})
+    assert "earlier decomposition" in capsys.readouterr().err
+    assert results.components["label"].isna().all()
+    assert toy.run().components["label"][0] == "=A"
+    assert table.read_text() == mine
+
+
+def test_runs_too_large_for_memory_go_through_disk(toy, monkeypatch):
+    from groupica.steps import job
+
+    settings = {
+        "back_reconstruction": {"method": "gig_ica"},
+        "preprocess": {"smoothing_fwhm": 4, "detrend": True},
+    }
+    expected, loader = toy.run("whole", **settings), job.Loader
+    monkeypatch.setattr(
+        job, "Loader", lambda space, settings, scratch, memory: loader(space, settings, scratch, 0)
+    )
+    found = toy.run(**settings)
+    np.testing.assert_allclose(
+        rows(found.subject_maps(sub="01")), rows(expected.subject_maps(sub="01")), atol=1e-4
+    )
+    assert not list(found.path.glob("cache/scratch/*"))

@@ -1,0 +1,104 @@
+import logging
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster, WorkerPlugin
+
+import groupica
+from groupica import GroupICAError
+from groupica.scheduling import require_shared, scheduled
+from groupica.stages.concatenate import Stack
+from groupica.stages.group_pca import group_pca
+from groupica.steps.machine import available_memory
+from tests.helpers import command, rows
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.CRITICAL}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as running:
+        yield running
+
+
+def assert_same(found, expected):
+    np.testing.assert_array_equal(rows(found.maps), rows(expected.maps))
+    np.testing.assert_array_equal(rows(found.group_image("t")), rows(expected.group_image("t")))
+    assert found.timecourses(sub="03").equals(expected.timecourses(sub="03"))
+
+
+def test_processes_give_the_threaded_result(toy, clean):
+    assert command("run", toy.yaml(compute={"scheduler": "processes"})).returncode == 0
+    assert_same(groupica.load(toy.root.parent / "out"), clean)
+
+
+def test_a_cluster_by_address_gives_the_threaded_result(toy, clean, cluster):
+    assert_same(toy.run(compute={"scheduler": cluster.scheduler_address}), clean)
+
+
+def test_the_active_client_survives_a_killed_worker(toy, clean, cluster, tmp_path):
+    marker = tmp_path / "killed"
+
+    class Killer(WorkerPlugin):
+        def transition(self, key, start, finish, **_):
+            if finish == "executing" and "write_subjects" in str(key) and not marker.exists():
+                marker.touch()
+                os.kill(os.getpid(), 9)
+
+    with Client(cluster) as client:
+        client.register_plugin(Killer(), name="killer")
+        assert_same(toy.run(), clean)
+    assert marker.exists()
+
+
+def test_iterative_group_pca_on_a_cluster(cluster):
+    stack = Stack(
+        list(
+            np.random.default_rng(0).standard_normal((20, 10, 400), "f4")
+            * np.geomspace(9, 1, 400, dtype="f4")
+        )
+    )
+    with scheduled("threads", 2):
+        expected = group_pca(stack, 5, exact=False)
+    with Client(cluster) as client, scheduled("threads", 2, client):
+        np.testing.assert_array_equal(group_pca(stack, 5, exact=False).white, expected.white)
+
+
+def test_a_worker_that_cannot_see_the_files_says_so(cluster, tmp_path):
+    with Client(cluster) as client, pytest.raises(GroupICAError, match="worker at .* cannot see .*elsewhere"):
+        require_shared(client, [tmp_path, tmp_path / "elsewhere"])
+
+
+def test_participant_jobs_side_by_side_then_group(toy, clean):
+    config, out = toy.yaml(), toy.root.parent / "app"
+    start = [sys.executable, "-m", "groupica", "app", toy.root, out, "participant", "--config", config]
+    jobs = [
+        subprocess.Popen([*start, "--participant-label", *labels], stderr=subprocess.DEVNULL)
+        for labels in (["01", "sub-02"], ["03"], ["04", "03"])
+    ]
+    assert [job.wait() for job in jobs] == [0, 0, 0]
+    assert (
+        "4 of 4 runs are already reduced" in command("app", toy.root, out, "group", "--config", config).stderr
+    )
+    assert_same(groupica.load(out), clean)
+
+
+def test_a_budget_that_cannot_be_met_is_refused_with_the_figure(toy):
+    with pytest.raises(GroupICAError, match="compute.memory.*at least") as refusal:
+        toy.run(compute={"memory": "50MB"})
+    needed = re.search(r"at least (\d+ MB)", str(refusal.value))[1]
+    assert groupica.check(toy.config(compute={"memory": needed, "workers": 4})).plan.workers == 1
+
+
+def test_automatic_memory_respects_containers_and_slurm(tmp_path, monkeypatch):
+    (tmp_path / "job/step").mkdir(parents=True)
+    (tmp_path / "job/step/memory.max").write_text("max\n")
+    (tmp_path / "job/memory.max").write_text("500000000\n")
+    (membership := tmp_path / "cgroup").write_text("0::/job/step\n")
+    assert available_memory(tmp_path, membership) == 450e6
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "100")
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
+    assert available_memory(tmp_path, membership) == 0.9 * 200 * 2**20
