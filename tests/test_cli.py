@@ -69,7 +69,7 @@ def test_a_terminal_gets_progress_bars(toy):
         arguments, stderr=terminal, env=os.environ | {"TERM": "xterm", "PYTHONUTF8": "1"}
     )
     os.close(terminal)
-    with open(reader, "rb", buffering=0) as stream, pytest.raises(OSError):
+    with os.fdopen(reader, "rb", buffering=0) as stream, pytest.raises(OSError):
         while True:
             shown += stream.read(4096)
     assert process.wait() == 0

@@ -13,7 +13,8 @@ def read(tmp_path, text, encoding="utf-8"):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_values_convert_by_their_field(tmp_path, encoding):
-    text = "Report: no\r\nICA:\r\n  Algorithm: Fast-ICA\r\n  tolerance: 1e-6\r\npreprocess:\r\n  high_pass: None\r\ncompute: {memory: 1.5 GB}\r\nanalysis:\r\n"
+    text = "Report: no\r\nICA:\r\n  Algorithm: Fast-ICA\r\n  tolerance: 1e-6\r\n"
+    text += "preprocess:\r\n  high_pass: None\r\ncompute: {memory: 1.5 GB}\r\nanalysis:\r\n"
     config = read(tmp_path, BASE + text, encoding)
     assert (config.report, config.ica.algorithm, config.ica.tolerance) == (False, "fastica", 1e-6)
     assert (config.preprocess.high_pass, config.compute.memory) == (None, 1.5e9)

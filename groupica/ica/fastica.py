@@ -37,11 +37,12 @@ CONTRASTS: dict[str, Contrast] = {"logcosh": _logcosh, "exp": _exp, "cube": _cub
 def fastica(samples: Samples, options: Options, rng: np.random.Generator) -> Solution:
     contrast = CONTRASTS[options.contrast]
     iterate = partial(_iterate, samples, contrast, options.tolerance or 1e-6, options.max_iter)
+    starts = rough_rotation(samples, rng, contrast)
     if options.mode == "parallel":
-        return iterate(rough_rotation(samples, rng, contrast), orthogonalize)
+        return iterate(starts, orthogonalize)
     found = np.empty((0, samples.n_signals))
     fits = []
-    for start in rng.standard_normal((samples.n_signals, 1, samples.n_signals)):
+    for start in starts[:, None]:
         project = partial(_deflate, found)
         fits.append(iterate(project(start), project))
         found = np.r_[found, fits[-1].unmixing]

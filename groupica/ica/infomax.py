@@ -39,6 +39,9 @@ def _maximize(
     if options.optimizer == "natural_gradient":
         result = natural_gradient.descend(likelihood, start, options.tolerance or 1e-6, options.max_iter, rng)
     else:
+        # The first steps, which mostly find each source's scale, need only part of the data.
+        if (subset := samples.subset(rng)) is not samples:
+            start, *_ = lbfgs.minimize(Likelihood(subset, density), start, 0.03, min(options.max_iter, 30))
         result = lbfgs.minimize(likelihood, start, options.tolerance or 1e-5, options.max_iter)
     point, converged, n_iter = result
     return Solution(point[:, :-1], converged, n_iter)

@@ -14,7 +14,7 @@ from groupica.errors import GroupICAError
 from groupica.io.grids import AnyGrid
 from groupica.linalg import Array, Matrix, Smoother, spans
 
-CHUNK_BYTES = 2**20  # inflated volumes are still in the CPU's cache when they are masked
+CHUNK_BYTES = 2**22  # few turns at the GIL, and the volumes are still in the CPU's cache when masked
 DAMAGE: tuple[Any, ...] = (OSError, EOFError, zlib.error, isal_zlib.error)
 
 

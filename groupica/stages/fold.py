@@ -6,14 +6,13 @@ from typing import Any, TypeVar
 import dask
 import numpy as np
 
-from groupica.linalg import spans
-
 Item = TypeVar("Item")
 
 
-def batches(items: Sequence[Item]) -> list[Sequence[Item]]:
+def batches(items: Sequence[Item], most: int = 10**6) -> list[Sequence[Item]]:
     """Enough batches to share among workers, each long enough that merging them costs little."""
-    return [items[span] for span in spans(len(items), min(8, len(items) // 6))]
+    count = min(len(items), most, max(8, len(items) // 8))
+    return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
 
 
 def map_chunks(function: Callable[..., Any], array: Any, *arguments: Any) -> list[Any]:

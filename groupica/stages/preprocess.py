@@ -50,9 +50,7 @@ class Series:
         weights, covered = weights.astype(np.float32), self.baseline.covered
         for block in column_blocks(self.data):
             part = weights @ self.data[:, block]
-            part -= offsets
-            if not covered[block].all():
-                part *= covered[block]
+            part -= offsets if covered[block].all() else offsets * covered[block]
             result[: len(weights), block] = part
         return result
 

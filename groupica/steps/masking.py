@@ -12,8 +12,9 @@ from groupica.io.grids import Grid
 from groupica.io.headers import open_scan
 from groupica.io.runs import Run
 from groupica.io.space import Space
-from groupica.linalg import Array, spans
+from groupica.linalg import Array
 from groupica.scheduling import each
+from groupica.stages.fold import batches
 from groupica.stages.mask import find_brain, has_baseline, without_islands
 from groupica.steps.load import mask_smoother
 from groupica.steps.study import Member, Study
@@ -30,10 +31,9 @@ def group_mask(study: Study, setting: str, cache: Cache) -> tuple[Space | None, 
     sources = [fingerprint(m.run.mask) if m.run.mask else (m.image_key, m.first) for m in study.members]
     entry = cache.entry("mask", "group", study.grid.identity, sources)
     if not entry.exists():
-        batches = [
-            study.members[span] for span in spans(len(study.members), max(2, len(study.members) // 16))
-        ]
-        votes, failures = zip(*each(partial(_count_votes, whole), batches), strict=True)
+        votes, failures = zip(
+            *each(partial(_count_votes, whole), batches(study.members, most=16)), strict=True
+        )
         if bad := {study.members[i].run: reason for i, reason in enumerate(sum(failures, [])) if reason}:
             return None, bad
         mask = 2 * np.sum(votes, axis=0) >= len(study.members)

@@ -93,7 +93,8 @@ def write_maps(job: Job, output: Output, reduced: ReducedStudy, decomposition: D
         if len(subjects) > 1:
             images |= {"std": moments.std, "t": moments.t}
         labels = names.component_names(reduced.order)
-        paths = {name: path_of(names.GROUP_IMAGES[name] + space.grid.suffix) for name in images}
+        files = (names.GROUP_IMAGES[name] + space.grid.suffix for name in images)
+        paths = dict(zip(images, output.claim(PRODUCT, *files), strict=True))
         each(
             lambda name: space.write(paths[name], images[name], labels if images[name].ndim > 1 else [name]),
             images,

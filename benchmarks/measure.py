@@ -1,0 +1,83 @@
+"""Timing whole processes and calls, and the rows of the table."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from time import perf_counter
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    megabytes: float = 0
+
+    def __str__(self):
+        return f"{self.megabytes:.0f} MB"
+
+
+def process(*arguments):
+    """Wall time and the largest resident size, of a Python process and its children."""
+    began = perf_counter()
+    child = subprocess.Popen(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    output = child.stdout.read()
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    if child.returncode:
+        raise RuntimeError(output.decode())
+    return Timing(perf_counter() - began, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 977))
+
+
+def call(function, repeats=1):
+    """The shortest time, and the result."""
+    times = []
+    for _ in range(repeats):
+        began, result = perf_counter(), function()
+        times.append(perf_counter() - began)
+    return Timing(min(times)), result
+
+
+def best(timings):
+    return min(timings, key=lambda timing: timing.seconds)
+
+
+def simulate(folder, **options):
+    # In a process of its own: a child's peak memory starts from its parent's.
+    flags = [part for name, value in options.items() for part in (f"--{name.replace('_', '-')}", value)]
+    process("-m", "groupica", "simulate", folder, "--no-artefacts", *flags)
+    return folder
+
+
+def run(folder, study, order, fresh=True, action="run", **sections):
+    """Times the whole command, with one restart and no report unless `sections` says otherwise."""
+    if fresh:
+        shutil.rmtree(folder / "ours", ignore_errors=True)
+    config = {"input": {"bids": str(study)}, "output": "ours", "group_pca": {"n_components": order}}
+    (folder / "config.yaml").write_text(
+        json.dumps(config | {"ica": {"restarts": 1}, "report": False} | sections)
+    )
+    return process("-m", "groupica", action, folder / "config.yaml")
+
+
+def nilearn(folder, study, order, *flags):
+    return process("-m", "benchmarks.nilearn_job", study, folder / "theirs", order, *flags)
+
+
+def floor(study):
+    return process("-m", "benchmarks.floor", study)
+
+
+def faster(case, ours, peer, theirs, notes=""):
+    ratio = theirs.seconds / ours.seconds
+    return f"{case} | {ours.seconds:.3g} | {peer} | {theirs.seconds:.3g} | {ratio:.1f}x faster | {notes}"
+
+
+def slower(case, ours, reference, theirs, notes=""):
+    ratio = ours.seconds / theirs.seconds
+    return (
+        f"{case} | {ours.seconds:.3g} | {reference} | {theirs.seconds:.3g} | {ratio:.2f}x its time | {notes}"
+    )
