@@ -1,0 +1,15 @@
+"""Runs a template-guided study, and saves each subject's connectivity as features for a classifier.
+
+python template_guided.py template_guided.yaml
+"""
+
+import sys
+
+import groupica
+
+if __name__ == "__main__":
+    results = groupica.run(sys.argv[1])
+    features = results.measure("fnc").pivot(index="sub", columns=["component_a", "component_b"], values="z")
+    features.columns = ["-".join(pair) for pair in features.columns]
+    features.to_csv("features.csv")
+    print(f"{features.shape[0]} subjects by {features.shape[1]} connections")
