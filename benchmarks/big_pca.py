@@ -11,7 +11,7 @@ from dask.system import CPU_COUNT
 
 from groupica.io.disk_matrix import DiskMatrix
 from groupica.scheduling import each, scheduled
-from groupica.stages.concatenate import Stack
+from groupica.stages.concatenate import Stack, chunk_length
 from groupica.stages.group_pca import group_pca
 
 L, N, VOXELS, SHARED = 50, 50, 70_000, 300
@@ -51,7 +51,7 @@ def measure(folder, runs):
     ):
         found = group_pca(stack, N)
     passes = sorted(np.diff(marks)[::2])[-found.passes :]
-    rows, chunk, block = stack.shape[0], stack.chunk_length(0), 2 * N
+    rows, chunk, block = stack.shape[0], chunk_length(stack.shape, 0), 2 * N
     start, later = rows * VOXELS * (chunk + 2 * block + 6 * block**2 / chunk), 4 * rows * VOXELS * block
     rate = product_rate()
     shares = [start / passes[-1] / rate, *(later / seconds / rate for seconds in passes[:-1])]

@@ -146,6 +146,10 @@ def report(results: Path) -> None:
     with locked(load(results).path) as output:
         refresh_report(output, force=True)
     click.echo(output.root / names.REPORT)
+    if (choices := output.root / names.CHOICES).exists() and choices.stat().st_mtime > (
+        output.root / names.COMPONENTS
+    ).stat().st_mtime:
+        click.echo(f"{names.CHOICES} has changed; `groupica run` applies it.", err=True)
 
 
 @main.command()
@@ -182,7 +186,7 @@ def clean(results: Path) -> None:
     from groupica.io.cache import Cache
     from groupica.io.output import locked
 
-    if not any((results / name).exists() for name in (names.LEDGER, names.CACHE)):
+    if not any((results / name).exists() for name in (names.LEDGER, names.FIT, f"{names.CACHE}/reduced")):
         raise GroupICAError(f"{results} is not an output folder of groupica.")
     with locked(results):
         click.echo(f"Freed {Cache(results / names.CACHE).prune(everything=True) / 1e6:.0f} MB.")

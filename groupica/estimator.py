@@ -1,17 +1,17 @@
 """GroupICA: the command's stages as a scikit-learn estimator, in the manner of nilearn's CanICA."""
 
-import glob
 import logging
 import os
+import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-import nibabel as nib
 import numpy as np
-from nibabel.filebasedimages import FileBasedImage
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -19,10 +19,10 @@ from groupica.config import Config, read_config
 from groupica.errors import GroupICAError, Problems
 from groupica.io.anatomy import mni_template
 from groupica.io.cache import Cache
-from groupica.io.confounds import Confounds
-from groupica.io.entities import natural_key
+from groupica.io.given import given_runs
+from groupica.io.headers import open_scan
 from groupica.io.names import component_names
-from groupica.io.runs import Found, Run
+from groupica.io.runs import Found
 from groupica.io.space import Space
 from groupica.linalg import Array
 from groupica.progress import log, logging_to
@@ -37,6 +37,16 @@ from groupica.steps.reconstruct import RunFit, fit_shrinkage, prepare
 from groupica.steps.reduce import ReducedStudy, reduce_runs, reduce_study
 from groupica.steps.study import Study, report_bad
 from groupica.steps.survey import survey
+
+CLEANING = ("smoothing_fwhm", "detrend", "high_pass", "low_pass", "standardize", "t_r")
+PARAMETERS = {
+    "input.tr": "t_r",
+    "input.resample": "mask",
+    "subject_pca.n_components": "subject_components",
+    "ica.restarts": "n_init",
+    "back_reconstruction.method": "back_reconstruction",
+    "seed": "random_state",
+}
 
 
 class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -93,6 +103,8 @@ class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
 
     def fit(self, imgs: Any, y: Any = None, confounds: Any = None) -> Self:
         """`confounds` has an array, DataFrame or table's path for each image. All columns are used."""
+        if y is not None and confounds is None:
+            warnings.warn("GroupICA ignores `y`. Pass confounds by name: confounds=...", stacklevel=2)
         with self._job(imgs, confounds, self.mask) as (job, study):
             check_model(job.config, study)
             reduced = reduce_study(job, study)
@@ -112,7 +124,8 @@ class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         return self._reconstruct(imgs, confounds, lambda fit: fit.timecourses)
 
     def fit_transform(self, imgs: Any, y: Any = None, confounds: Any = None) -> list[Array]:
-        return self.fit(imgs, confounds=confounds).transform(imgs, confounds)
+        imgs = list(imgs) if isinstance(imgs, Iterator) else imgs
+        return self.fit(imgs, y, confounds).transform(imgs, confounds)
 
     def subject_maps(self, imgs: Any, confounds: Any = None) -> list[Any]:
         """Each image's own maps, as a 4D image."""
@@ -171,12 +184,13 @@ class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         if parent:
             Path(parent).mkdir(parents=True, exist_ok=True)
         with (
+            _in_own_terms(),
             TemporaryDirectory(prefix="groupica-", dir=parent) as folder,
             logging_to(None, logging.INFO if self.verbose else logging.WARNING),
             cluster_client("threads") as client,
         ):
             config, problems = self._config(Path(folder), mask), Problems()
-            study = survey(config, Found(_runs(imgs, confounds)), problems)
+            study = survey(config, Found(given_runs(imgs, confounds)), problems)
             problems.raise_any()
             assert study
             if mask is None and self.mask_strategy in ("whole-brain-template", "gm-template"):
@@ -189,38 +203,52 @@ class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
     def _config(self, folder: Path, mask: Any) -> Config:
         if self.algorithm == "iva":
             raise GroupICAError("IVA has no model to apply to new subjects; run it with `groupica.run`.")
-        mask = getattr(mask, "mask_img_", None) or getattr(mask, "mask_img", mask)  # a nilearn masker
-        if mask is not None and not isinstance(mask, str | os.PathLike):
-            name = "mask.dscalar.nii" if isinstance(mask, nib.Cifti2Image) else "mask.nii"
-            (folder / name).write_bytes(mask.to_bytes())
-            mask = folder / name
-        resample = "none" if mask is None or ".dscalar" in str(mask) else "mask"
+        if not (
+            self.threshold in (None, "auto") or (isinstance(self.threshold, Real) and self.threshold > 0)
+        ):
+            raise GroupICAError(f"`threshold` should be None, 'auto' or above 0; got {self.threshold!r}.")
+        # As in CanICA, a masker brings its own cleaning.
+        cleaning = {name: getattr(self.mask, name, None) or getattr(self, name) for name in CLEANING}
+        standardize, tr, path = cleaning.pop("standardize"), cleaning.pop("t_r"), _mask_file(mask, folder)
+        normalize = "intensity" if standardize == "psc" else "variance" if standardize else "voxel_mean"
+        resample = "none" if path is None or ".dscalar" in str(path) else "mask"
         seed = self.random_state
-        if not isinstance(seed, int | np.integer):
-            seed = (seed or np.random.RandomState()).randint(2**31)
-        normalize = (
-            "intensity" if self.standardize == "psc" else "variance" if self.standardize else "voxel_mean"
-        )
         return read_config(
             {
-                "input": {"files": ["-"], "mask": mask, "tr": self.t_r, "resample": resample},
+                "input": {"files": ["-"], "mask": path, "tr": tr, "resample": resample},
                 "output": folder,
-                "preprocess": {
-                    "smoothing_fwhm": self.smoothing_fwhm,
-                    "detrend": self.detrend,
-                    "high_pass": self.high_pass,
-                    "low_pass": self.low_pass,
-                    "normalize": normalize,
-                },
+                "preprocess": cleaning | {"normalize": normalize},
                 "subject_pca": {"n_components": self.subject_components},
                 "group_pca": {"n_components": self.n_components},
                 "ica": {"algorithm": self.algorithm, "restarts": self.n_init},
                 "back_reconstruction": {"method": self.back_reconstruction, "scaling": self.scaling},
                 "report": False,
                 "compute": {"workers": self.n_jobs if (self.n_jobs or 0) > 0 else "auto"},
-                "seed": int(seed),
+                "seed": seed if isinstance(seed, Real | str) else np.random.default_rng(seed).integers(2**31),
             }
         )
+
+
+@contextmanager
+def _in_own_terms() -> Iterator[None]:
+    """The steps name config keys; here the user set parameters."""
+    try:
+        yield
+    except GroupICAError as error:
+        message = re.sub(
+            r"`([\w.]+)`", lambda key: f"`{PARAMETERS.get(key[1], key[1].rpartition('.')[2])}`", str(error)
+        )
+        raise GroupICAError(message) from None
+
+
+def _mask_file(mask: Any, folder: Path) -> Any:
+    mask = getattr(mask, "mask_img_", None) or getattr(mask, "mask_img", mask)  # a nilearn masker
+    if mask is None or isinstance(mask, str | os.PathLike):
+        return mask
+    scan = open_scan(mask)
+    whole, path = Space.whole(scan.grid), folder / f"mask{scan.grid.suffix}"
+    whole.write(path, whole.read(scan))
+    return path
 
 
 def _template_mask(study: Study, strategy: str) -> Any:
@@ -228,30 +256,3 @@ def _template_mask(study: Study, strategy: str) -> Any:
     return whole.image(
         (mni_template("gm" if strategy == "gm-template" else "t1", whole) > 0.2).astype(np.uint8)
     )
-
-
-def _runs(imgs: Any, confounds: Any) -> list[Run]:
-    if isinstance(imgs, str | os.PathLike) and not os.path.lexists(imgs):
-        imgs = sorted(glob.glob(os.fspath(imgs)), key=natural_key) or imgs  # noqa: PTH207
-    single = isinstance(imgs, str | os.PathLike | FileBasedImage)
-    imgs = [imgs] if single else list(imgs)
-    if confounds is None or not isinstance(confounds, list | tuple):
-        confounds = [confounds] * (len(imgs) if confounds is None else 1)
-    if not imgs or len(confounds) != len(imgs):
-        raise GroupICAError(
-            f"Got {len(imgs)} images and {len(confounds)} sets of confounds; each image needs one set."
-        )
-    return [
-        Run(
-            {"sub": str(i + 1)},
-            (Path(img) if isinstance(img, str | os.PathLike) else img,),
-            confounds=_regressors(own),
-        )
-        for i, (img, own) in enumerate(zip(imgs, confounds, strict=True))
-    ]
-
-
-def _regressors(confounds: Any) -> Array | None:
-    if isinstance(confounds, str | os.PathLike):
-        return Confounds(Path(confounds)).regressors(["*"])
-    return None if confounds is None else np.asarray(confounds, float)

@@ -1,6 +1,6 @@
 """Linear algebra that several stages share. Matrices have voxels, or samples, on the last axis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -93,3 +93,14 @@ def correlate(a: Array, b: Array) -> Array:
 def skew_signs(rows: Array) -> Array:
     """The sign that gives each zero-mean row a positive skew."""
     return np.where(np.einsum("ij,ij,ij->i", rows, rows, rows) < 0, -1.0, 1.0)
+
+
+def present_mean(rows: Iterable[Array]) -> Array:
+    """The mean over the rows that are not NaN, and NaN where all are."""
+    values = np.array(list(rows))
+    counts = (~np.isnan(values)).sum(axis=0)
+    return np.nansum(values, axis=0) / np.where(counts, counts, np.nan)
+
+
+def group_means(values: Array, groups: Iterable[Sequence[int]]) -> Array:
+    return np.array([present_mean(values[list(group)]) for group in groups])

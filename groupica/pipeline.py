@@ -17,7 +17,7 @@ from groupica.results import Results
 from groupica.scheduling import cluster_client, require_shared, scheduled
 from groupica.steps.analyse import ANALYSES, analyse
 from groupica.steps.budget import in_units
-from groupica.steps.choices import apply_choices, current_choices
+from groupica.steps.choices import apply_choices, current_choices, meaning
 from groupica.steps.decompose import Decomposition, decompose
 from groupica.steps.describe import describe
 from groupica.steps.fitted import Fitted
@@ -92,7 +92,7 @@ def _publish(
     """Earlier results stay whole until here. From here to the index, the folder is marked unfinished."""
     config, key = job.config, maps_key(job, reduced, decomposition)
     components = names.component_names(reduced.order)
-    choices = current_choices(output, decomposition.identity, components)
+    choices = current_choices(output, meaning(config, decomposition), components)
     output.mark(finished=False)
     if not output.is_current("maps", key):
         if output.key("maps") != key:
@@ -101,6 +101,8 @@ def _publish(
             write_maps(job, output, reduced, decomposition)
     if unconverged := output.remembered["fit"]["unconverged_runs"]:
         log.warning("Back-reconstruction did not converge for %s.", listing(unconverged, 3))
+    for name, unseen in output.remembered["fit"]["unseen"].items():
+        log.warning("%s has no data over most of %s, which its analyses leave as n/a.", name, listing(unseen))
     fitted = Fitted(
         config, output, reduced.study, reduced.space, components, key_of(key, quality_key(reduced))
     )

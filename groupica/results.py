@@ -168,7 +168,7 @@ class Results:
         if component not in (*known, *range(len(known))):
             raise GroupICAError(f"There is no component {component!r}; they are {known[0]} to {known[-1]}.")
         return ComponentPainter(self).figure(
-            known.index(component) if isinstance(component, str) else component
+            known.index(component) if isinstance(component, str) else int(component)
         )
 
     def plot(self, name: str) -> "Figure":

@@ -11,5 +11,9 @@ if __name__ == "__main__":
     results = groupica.run(sys.argv[1])
     best = results.table("task_fit")["component"][0]
     tests = results.statistics("task")
-    print(tests[tests["component"] == best][["term", "component", "condition", "effect", "t", "q"]].to_string(index=False))
+    print(
+        tests[tests["component"] == best][["term", "component", "condition", "effect", "t", "q"]].to_string(
+            index=False
+        )
+    )
     results.plot_component(best).savefig("task_component.pdf")

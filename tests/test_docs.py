@@ -32,8 +32,12 @@ def settings_of(section, prefix=""):
 
 
 def test_the_reference_has_every_setting_and_its_default():
-    rows = re.findall(r"^\| `([\w.]+)` \|(?: `(.*?)`)? \|", (ROOT / "docs/config.md").read_text(), re.MULTILINE)
-    assert {key: yaml.safe_load(default) if default else "" for key, default in rows} == dict(settings_of(groupica.Config))
+    rows = re.findall(
+        r"^\| `([\w.]+)` \|(?: `(.*?)`)? \|", (ROOT / "docs/config.md").read_text(), re.MULTILINE
+    )
+    assert {key: yaml.safe_load(default) if default else "" for key, default in rows} == dict(
+        settings_of(groupica.Config)
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -45,7 +49,9 @@ def test_configs_are_valid_and_links_lead_somewhere(page, tmp_path):
         assert (page.parent / link).exists()
 
 
-@pytest.mark.parametrize(("page", "made"), [("tutorial.md", "results/export/melodic.ica"), ("python.md", "maps.png")])
+@pytest.mark.parametrize(
+    ("page", "made"), [("tutorial.md", "results/export/melodic.ica"), ("python.md", "maps.png")]
+)
 def test_the_examples_run(page, made, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
@@ -85,5 +91,5 @@ def test_the_slurm_example_makes_its_job_script_and_runs_on_a_local_cluster(toy)
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with example["make_cluster"](scheduler_options=loopback) as cluster:
         assert "#SBATCH --cpus-per-task=8" in cluster.job_script()
-    with LocalCluster(n_workers=1, processes=False, **loopback) as cluster:
+    with LocalCluster(n_workers=1, processes=False, protocol="tcp", **loopback) as cluster:
         assert example["analyse"](cluster, toy.config()).converged

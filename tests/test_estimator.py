@@ -65,3 +65,25 @@ def test_results_go_straight_into_nilearn(clean):
         clean.timecourses()
     with pytest.raises(GroupICAError, match="No run has sub=1.*01"):
         clean.subject_maps(sub=1)
+
+
+def test_a_masker_brings_its_cleaning():
+    direct = GroupICA(4, mask=MASK_IMAGE, n_init=1, smoothing_fwhm=8, detrend=True).fit(IMAGES)
+    masker = NiftiMasker(MASK_IMAGE, smoothing_fwhm=8, detrend=True)
+    np.testing.assert_array_equal(
+        GroupICA(4, mask=masker, n_init=1).fit(IMAGES).components_, direct.components_
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "images", "message"),
+    [
+        ({"n_init": 0}, IMAGES, "`n_init`"),
+        ({"high_pass": 0.01}, IMAGES, "Set `t_r`"),
+        ({"threshold": -1}, IMAGES, "threshold"),
+        ({}, [MASK], "got ndarray"),
+    ],
+)
+def test_mistakes_are_named_by_parameter(options, images, message):
+    with pytest.raises(GroupICAError, match=message):
+        GroupICA(4, random_state=np.random.default_rng(0), **options).fit(images)

@@ -1,6 +1,7 @@
 """Resuming, caching and the safety of the output folder."""
 
 import errno
+import gzip
 import json
 import os
 import shutil
@@ -38,7 +39,9 @@ def reads(monkeypatch):
 def contents(root):
     files = {str(path.relative_to(root)): path for path in root.rglob("*") if path.is_file()}
     varying = ("cache", ".groupica", "groupica.log", "config.yaml")
-    return {name: path.read_bytes() for name, path in files.items() if not name.startswith(varying)}
+    stored = {name: path.read_bytes() for name, path in files.items() if not name.startswith(varying)}
+    # isal does not always pack the same content into the same bytes.
+    return {name: gzip.decompress(data) if name.endswith(".gz") else data for name, data in stored.items()}
 
 
 def test_only_what_a_change_affects_is_done_again(toy, reads):
@@ -78,7 +81,7 @@ def test_files_of_an_earlier_configuration_are_gone(toy):
     }
     found, expected = contents(toy.run(**now).path), contents(toy.run("fresh", **now).path)
     assert found.pop("sub-04/func/notes.txt") == b"mine"
-    assert found | {"labels.tsv": b""} == expected | {"labels.tsv": b""}
+    assert found == expected
 
 
 KILLER = """
@@ -95,16 +98,16 @@ main(sys.argv[3:])
 
 
 def test_a_killed_run_carries_on_to_the_same_result(toy):
-    expected, config = contents(toy.run("whole").path), toy.yaml()
+    expected, config = contents(toy.run("whole").path), toy.yaml(compute={"workers": 1})
     points = [
-        "reduced/sub-03*.npz",
+        "reduced/*.npz",
         "group_pca/*.npz",
         "sub-03*_mixing.tsv",
         "desc-t_*",
         "connectivity/runs.tsv",
         "out/runs.tsv",
     ]
-    for point, number in [("reduced/sub-02*", signal.SIGINT), *((point, signal.SIGKILL) for point in points)]:
+    for point, number in [("reduced/*", signal.SIGINT), *((point, signal.SIGKILL) for point in points)]:
         arguments = [sys.executable, "-c", KILLER, point, str(int(number)), "run", config]
         process = subprocess.run(arguments, capture_output=True, text=True)
         assert process.returncode == (130 if number == signal.SIGINT else -number), process.stderr
@@ -217,8 +220,10 @@ def test_the_users_choices_are_followed_and_never_overwritten(toy, capsys):
     results = toy.run(group_pca={"n_components": 5})
     assert "earlier decomposition" in capsys.readouterr().err
     assert results.components["label"].isna().all()
-    assert toy.run().components["label"][0] == "=A"
     assert table.read_text() == mine
+    table.write_text(mine + "5;new;;\n")
+    assert toy.run(group_pca={"n_components": 5}).components["label"].dropna().tolist() == ["new"]
+    assert toy.run().components["label"].dropna().tolist() == ["=A"]
 
 
 def test_runs_too_large_for_memory_go_through_disk(toy, monkeypatch):

@@ -28,7 +28,7 @@ def window_starts(frames: Array, length: int, step: int = 1) -> Array:
     """The rows at which a window of consecutive volumes begins; none spans a censored volume."""
     starts = np.arange(max(len(frames) - length + 1, 0))
     whole = frames[starts + length - 1] - frames[starts] == length - 1
-    return starts[whole & ((frames[starts] - frames[0]) % step == 0)]
+    return starts[whole & ((frames[starts] - frames[:1]) % step == 0)]
 
 
 def windowed_fnc(timecourses: Array, starts: Array, length: int) -> Array:

@@ -5,21 +5,28 @@ from functools import lru_cache
 import numpy as np
 
 from groupica.linalg import Array, reciprocal
-from groupica.stages.clean import interpolation, remove_span, trend
+from groupica.stages.clean import remove_span, trend
 
 TAPERS, BANDWIDTH = 5, 3
 LOW, HIGH = 0.10, 0.15  # Hz
 
 
 def multitaper(timecourses: Array, tr: float, frames: Array | None = None) -> tuple[Array, Array]:
-    """Frequencies in Hz, and (frequencies, N) power that sums to 1. Gaps in `frames` are interpolated."""
-    if frames is not None and frames[-1] - frames[0] >= len(frames):
-        timecourses = interpolation(frames - frames[0]) @ timecourses
-    length = len(timecourses)
-    detrended = remove_span(timecourses, trend(np.arange(length)))
+    """Frequencies in Hz, and (frequencies, N) power that sums to 1. `frames` says which volumes the rows are.
+
+    Censored volumes are not made up. Each lag of the autocovariance comes from the pairs that exist, so the
+    expected spectrum does not depend on how much was censored.
+    """
+    offsets = np.arange(len(timecourses)) if frames is None else frames - frames[0]
+    length = int(offsets[-1]) + 1
+    series, present = np.zeros((length, timecourses.shape[1])), np.zeros(length)
+    series[offsets], present[offsets] = remove_span(timecourses, trend(offsets)), 1
     size = 1 << (length - 1).bit_length()
-    transforms = np.fft.rfft(slepians(length)[:, :, None] * detrended, size, axis=1)
-    power = (transforms.real**2 + transforms.imag**2).sum(axis=0)
+    transforms = np.fft.rfft(slepians(length)[:, :, None] * series, 2 * size, axis=1)
+    covariance = np.fft.irfft((transforms.real**2 + transforms.imag**2).sum(axis=0), axis=0)[:length]
+    pairs = np.correlate(present, present, "full")[length - 1 :]
+    covariance *= (np.arange(length, 0, -1) * reciprocal(pairs))[:, None]
+    power = np.maximum(2 * np.fft.rfft(covariance, size, axis=0).real - covariance[0], 0)
     return np.fft.rfftfreq(size, tr), power * reciprocal(power.sum(axis=0))
 
 

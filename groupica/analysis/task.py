@@ -12,6 +12,8 @@ from groupica.errors import GroupICAError, listing
 from groupica.linalg import Array, column_basis, reciprocal
 from groupica.stages.clean import remove_span
 
+OVERSAMPLING = 50
+RESPONSE = 20.0  # seconds that hold most of one
 DRIFT_CUTOFF = 1 / 128  # Hz
 
 
@@ -23,27 +25,32 @@ class TaskFit:
 
 
 def task_regressors(
-    onsets: Array,
-    durations: Array,
-    conditions: Sequence[str],
-    names: Sequence[str],
-    times: Array,
-    hrf: str = "spm",
+    events: Array, conditions: Sequence[str], names: Sequence[str], times: Array, hrf: str = "spm"
 ) -> Array:
-    """A column for each of `names`, at evenly spaced `times`; zeros for a condition that does not occur."""
+    """A column for each of `names`, at evenly spaced `times`.
+
+    The rows of `events` are onsets, durations and amplitudes.
+    An event with no duration counts as much as one of a second, at any TR.
+    """
     from nilearn.glm.first_level import compute_regressor
 
-    design = np.zeros((len(times), len(names)))
+    design, events = np.zeros((len(times), len(names))), events.copy()
+    tick = (times[1] - times[0]) / OVERSAMPLING  # how long nilearn takes an impulse to be
+    events[2, events[1] == 0] /= tick
     for column, name in enumerate(names):
-        rows = (np.asarray(conditions) == name) & (onsets < times[-1])
-        if rows.any():
-            events = np.array([onsets[rows], durations[rows], np.ones(rows.sum())])
-            earliest = min(-24.0, onsets[rows].min() - times[0] - 1)
+        own = events[:, (np.asarray(conditions) == name) & (events[0] < times[-1])]
+        if own.size:
+            earliest = np.clip(own[0].min() - times[0] - 1, -3600, -24)
             with warnings.catch_warnings(action="ignore"):  # about impulses, which are meant
-                design[:, column] = compute_regressor(events, hrf, times, min_onset=max(earliest, -3600))[0][
-                    :, 0
-                ]
+                design[:, column] = compute_regressor(
+                    own, hrf, times, oversampling=OVERSAMPLING, min_onset=earliest
+                )[0][:, 0]
     return design
+
+
+def observed(regressors: Array, frames: Array) -> Array:
+    """Zeroes the conditions whose responses fall after the run or in its gaps: they cannot be fitted."""
+    return regressors * (np.abs(regressors[frames]).max(axis=0) > 0.5 * np.abs(regressors).max(axis=0))
 
 
 def drift_regressors(frames: Array, tr: float) -> Array:

@@ -149,6 +149,7 @@ def switch(auto: Any = None) -> BeforeValidator:
 
 
 Location = Annotated[Path, location()]
+Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)]
 Texts = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(listed)]
 Labels = Annotated[list[str | None], BeforeValidator(listed), Field(min_length=1)]
 Patterns = Annotated[

@@ -12,6 +12,7 @@ from groupica.config.fields import (
     Location,
     Patterns,
     Section,
+    Text,
     Texts,
     listed,
     location,
@@ -80,6 +81,12 @@ class Preprocess(Band):
     detrend: bool = False
     normalize: Annotated[str, one_of(NORMALIZATIONS)] = "voxel_mean"
 
+    @field_validator("confounds")
+    @classmethod
+    def _split(cls, names: list[str]) -> list[str]:
+        """A list typed without its brackets arrives as one text."""
+        return [part.strip() for name in names for part in name.split(",") if part.strip()]
+
 
 class SubjectPCA(Section):
     n_components: Annotated[
@@ -144,9 +151,9 @@ class Task(Section):
 
 
 class Statistics(Section):
-    formula: Annotated[str, BeforeValidator(lambda value: str(value) if value == 1 else value)]
+    formula: Text
     test: Texts = []
-    reference: dict[str, str] = {}
+    reference: dict[str, Text] = {}
     features: Annotated[list[Annotated[str, one_of(FEATURES)]], BeforeValidator(listed)] = ["fnc"]
     permutations: Annotated[int, number(high=100_000, whole=True)] = 1000
 

@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 
 from groupica.errors import GroupICAError
-from groupica.io import names as layout
-from groupica.io.files import read_text
 from groupica.io.headers import open_scan
 from groupica.io.neuromark import NEUROMARK, fetch_neuromark
+from groupica.io.region_names import read_region_names
 from groupica.io.space import Space
-from groupica.io.tables import MISSING, read_table, unguard
 from groupica.linalg import Array
 
 MAX_REGIONS = 2000
@@ -41,7 +39,6 @@ FETCHED: dict[str, tuple[str, dict[str, Any]]] = {
     "harvard_oxford": ("fetch_atlas_harvard_oxford", {"atlas_name": "cort-maxprob-thr25-2mm"}),
 }
 NAMED = (*FETCHED, *NEUROMARK)
-NAME_COLUMNS = ("label", "name", "network")
 
 
 @dataclass(frozen=True)
@@ -72,13 +69,14 @@ def read_atlas(source: str, space: Space, labels: Sequence[str] = ()) -> Atlas:
         raise GroupICAError(
             f"`analysis.label_names` has {len(labels)} names for the {len(regions)} maps of {source}."
         )
-    described = _describe(image, regions.tolist()) if isinstance(image, Path) else {}
+    described = (
+        read_region_names(image, regions.tolist())
+        if isinstance(image, Path) and not (labels or known)
+        else {}
+    )
     given = labels or known or ([] if described else _well_known(Path(scan.name).name, len(regions)))
     if len(given) == len(regions):
-        described = {
-            r: (name, described.get(r, (None, None))[1])
-            for r, name in zip(regions.tolist(), given, strict=True)
-        }
+        described = {region: (name, None) for region, name in zip(regions.tolist(), given, strict=True)}
     found = [described.get(region, (None, None)) for region in regions.tolist()]
     return Atlas(values, [label for label, _ in found], [domain for _, domain in found])
 
@@ -109,46 +107,3 @@ def _well_known(filename: str, count: int) -> Sequence[str]:
     if count == 10 and re.search("(?i)smith|rsn10", filename):
         return SMITH
     return YEO if count == 7 and "yeo" in filename.lower() else ()
-
-
-def _describe(image: Path, regions: list[int]) -> dict[int, tuple[str | None, str | None]]:
-    """Names and domains from the table beside the image, or from the result that it belongs to."""
-    stem = re.sub(r"(\.dscalar|\.dlabel)?\.(nii|img|hdr)(\.gz)?$", "", image.name)
-    tables = [image.with_name(stem + ending) for ending in (".tsv", ".csv")]
-    if stem.endswith("components") and image.parent.name == "group":
-        tables.append(image.parents[1] / layout.COMPONENTS)
-    if path := next(filter(Path.exists, tables), None):
-        table = read_table(path, (*NAME_COLUMNS, "index"))
-        indices = table.numbers("index").astype(int).tolist() if "index" in table else regions
-        if len(indices) != len(table.rows):
-            raise GroupICAError(
-                f"{path} has {len(table.rows)} rows for the {len(regions)} maps of {image.name}."
-            )
-        if "index" in table and indices == list(range(len(regions))):
-            indices = regions  # counted from 0
-        labels, domains = (
-            [None if cell.lower() in MISSING else unguard(cell) for cell in table.text(column)]
-            if column
-            else [None] * len(indices)
-            for column in (table.first_of(NAME_COLUMNS), table.first_of(["domain"]))
-        )
-        return dict(zip(indices, zip(labels, domains, strict=True), strict=True))
-    path = image.with_name(f"{stem}.txt")
-    return _describe_lines(path, regions) if path.exists() else {}
-
-
-def _describe_lines(path: Path, regions: list[int]) -> dict[int, tuple[str | None, str | None]]:
-    """GIFT's format has a line for each domain, with its maps' numbers. Otherwise each line is a name."""
-    lines = [line.strip() for line in read_text(path).splitlines() if line.strip()]
-    domains = [re.fullmatch(r"([^,]+?)\s*,([\d,\s]+)", line) for line in lines]
-    if not all(domains):
-        return (
-            {r: (line, None) for r, line in zip(regions, lines, strict=True)}
-            if len(lines) == len(regions)
-            else {}
-        )
-    return {
-        int(number): (f"{match[1]} {i}", match[1])
-        for match in filter(None, domains)
-        for i, number in enumerate(re.findall(r"\d+", match[2]), 1)
-    }

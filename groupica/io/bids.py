@@ -64,6 +64,9 @@ def find_bids_runs(folder: Path, wanted: Filter, raw: Path | None = None) -> Fou
     present |= absent.keys()
     same_task = (file for file in acquired if file.entities.get("task") in tasks)
     filtered = {_name(file) for file in same_task if _acquisition(file) not in present}
+    listed = {path.name[4:] for path in subfolders(dataset.root, "sub-")} if "sub" not in wanted else set()
+    if idle := sorted(listed - {file.entities["sub"] for file in acquired}, key=natural_key):
+        notes.append(f"These subjects have a folder but no matching run: {listing(idle)}.")
     if filtered:
         notes.append(f"`input.filter` leaves out every version of: {listing(sorted(filtered))}.")
     return Found(runs, dataset.participants(), notes)
@@ -111,6 +114,7 @@ def _open(folder: Path, raw: Path | None) -> tuple[Dataset, list[BidsFile]]:
 
 def _no_runs(root: Path) -> str:
     nested = subfolders(root / "derivatives") if (root / "derivatives").is_dir() else []
+    nested = [root.parent] if root.name.startswith("sub-") else nested
     hint = f" Did you mean {listing(nested)}?" if nested else ""
     return f"`input.bids`: {root} has no aligned, preprocessed BOLD runs.{hint} {HOW_TO_MAKE}"
 

@@ -106,7 +106,9 @@ class Confounds:
             return [name]
         if MAY_BE_ABSENT.fullmatch(name) and FD in self.table:
             return []
-        hint = suggest(name, [*SETS, *COMPCOR_MASKS, *self.table.columns])
+        hint = suggest(name, [*self.table.columns, *(SETS | COMPCOR_MASKS if FD in self.table else ())])
+        if self.table.columns[0] == "1":
+            hint = 'It has no header; "*" takes all its columns.'
         raise GroupICAError(f"`preprocess.confounds`: '{request}' matches no column of {self.path}. {hint}")
 
     def _matching(self, pattern: str) -> list[str]:

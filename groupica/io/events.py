@@ -6,14 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from groupica.errors import GroupICAError
-from groupica.io.tables import MISSING, read_table
+from groupica.io.tables import MISSING, read_table, tidy
 from groupica.linalg import Array
 
 
 @dataclass(frozen=True)
 class Events:
-    onsets: Array
-    durations: Array
+    timing: Array  # (3, events): onsets, durations and amplitudes
     conditions: list[str]
 
 
@@ -26,4 +25,10 @@ def read_events(path: Path, column: str = "trial_type") -> Events:
     used = np.array([condition.lower() not in MISSING for condition in conditions], bool)
     if (bad := np.flatnonzero(used & (np.isnan(onsets) | (durations < 0)))).size:
         raise GroupICAError(f"Data row {bad[0] + 1} of {path} has no onset, or a negative duration.")
-    return Events(onsets[used], durations[used], [conditions[i] for i in np.flatnonzero(used)])
+    amplitudes = (
+        np.nan_to_num(table.numbers("modulation"), nan=1) if "modulation" in table else onsets * 0 + 1
+    )
+    return Events(
+        np.array([onsets, durations, amplitudes])[:, used],
+        [tidy(conditions[i]) for i in np.flatnonzero(used)],
+    )

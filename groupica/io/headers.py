@@ -29,6 +29,8 @@ def open_scan(source: Any) -> Scan:
     if isinstance(source, tuple | list):
         return _join([open_scan(item) for item in source])
     if not isinstance(source, str | Path):
+        if not hasattr(source, "dataobj"):
+            raise GroupICAError(f"Expected a path or a nibabel image; got {type(source).__name__}.")
         return _from_image(source, source.get_filename() or "an in-memory image")
     path = Path(source)
     require_file(path)

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from groupica.errors import GroupICAError, listing
@@ -24,7 +25,7 @@ from groupica.io.entities import (
 )
 from groupica.io.headers import IMAGE_EXTENSIONS, open_scan
 from groupica.io.runs import Found, Run
-from groupica.io.tables import MISSING, read_table
+from groupica.io.tables import MISSING, read_table, require_one_spelling
 
 PATH_COLUMNS = ("path", "bold", "source", "file", "files", "filename", "image", "func")
 SUBJECT_FOLDER = re.compile(r"(?i)(sub|subj|subject|participant)[-_ ]?\d+|\d{3,}")
@@ -68,9 +69,9 @@ def find_table_runs(path: Path, wanted: Filter, raw: Path | None = None) -> Foun
             if k in cells
         }
         runs.append(replace(run, entities={**run.entities, **labels}, cells=cells, **named))  # type: ignore[arg-type]
-    _refuse_merged_subjects(
-        [(run.subject, bare_label("sub", run.cells["sub"])) for run in runs if "sub" in run.cells]
-    )
+    for key in ACQUISITION:
+        written = (bare_label(key, run.cells[key]) for run in runs if key in run.cells)
+        require_one_spelling(written, f"Column '{key}' of {path}", lambda label: to_label(label).lower())
     return _finish(runs, wanted, finder)
 
 
@@ -140,9 +141,17 @@ class _Companions:
             return replace(run, images=images, confounds=run.confounds or _motion_file(path))
         entities = {key: to_label(value) for key, value in file.entities.items() if key in ORDER}
         sidecar = path.with_name(f"{_stem(path)}.json")
-        return Run(
-            entities, images, confounds=_motion_file(path), sidecars=(sidecar,) if sidecar.exists() else ()
-        )
+        sidecars = (sidecar,) if sidecar.exists() else ()
+        return Run(entities, images, confounds=_motion_file(path), sidecars=sidecars, problem=_gap(images))
+
+
+def _gap(volumes: Images) -> str | None:
+    """A break in otherwise even numbering is a missing volume, which would shift all later times."""
+    for field in zip(*(re.findall(r"\d+", path.name) for path in volumes), strict=True):
+        steps = [int(b) - int(a) for a, b in pairwise(field)]
+        if 0.8 * len(steps) <= steps.count(1) < len(steps):
+            return f"a volume is missing after {volumes[[step == 1 for step in steps].index(False)].name}."
+    return None
 
 
 def _stem(path: Path) -> str:
@@ -235,13 +244,6 @@ def _number_runs(runs: list[Run]) -> list[Run]:
             run = replace(run, entities={**run.entities, "run": str(seen[run.name])})
         numbered.append(run)
     return numbered
-
-
-def _refuse_merged_subjects(pairs: Sequence[tuple[str, str]]) -> None:
-    spellings: dict[str, str] = {}
-    for label, written in pairs:
-        if spellings.setdefault(label, written) != written:
-            raise GroupICAError(f"Subjects '{written}' and '{spellings[label]}' would both be sub-{label}.")
 
 
 def _refuse_unpoolable(runs: Sequence[Run]) -> None:

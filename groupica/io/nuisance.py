@@ -90,6 +90,7 @@ def _given(confounds: Array | None, n_volumes: int) -> Array:
         return np.empty((n_volumes, 0))
     if len(confounds) != n_volumes or not np.isfinite(confounds).all():
         raise GroupICAError(
-            f"its confounds should be {n_volumes} rows of finite numbers; got {confounds.shape}."
+            f"its confounds should be {n_volumes} rows with no NaN; got {len(confounds)} with "
+            f"{np.isnan(confounds).sum()}."
         )
     return confounds.reshape(n_volumes, -1)

@@ -18,12 +18,12 @@ class Timing:
     start: float = 0.0  # when the first volume was taken, on the clock of events.tsv
 
 
-def read_timing(sidecars: Sequence[Path]) -> Timing:
+def read_timing(sidecars: Sequence[Path], check_tr: bool = True) -> Timing:
     tr, start = None, 0.0
     for path in sidecars:
         fields = {key.strip().lower(): value for key, value in read_json(path).items()}
         if fields.get("repetitiontime") is not None:
-            tr = parse_tr(fields["repetitiontime"], f"RepetitionTime in {path}")
+            tr = (parse_tr if check_tr else _seconds)(fields["repetitiontime"], f"RepetitionTime in {path}")
         if fields.get("starttime") is not None:
             start = _seconds(fields["starttime"], f"StartTime in {path}")
     return Timing(tr, start)

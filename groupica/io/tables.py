@@ -4,11 +4,12 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
+from itertools import dropwhile, repeat
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,8 @@ from groupica.io.files import read_text, write_text
 from groupica.linalg import Array
 
 MAX_ROWS, MAX_COLUMNS = 500_000, 20_000
-MISSING = {"", "n/a"}
-MISSING_NUMBERS = MISSING | {"na", "nan", "#n/a", "null", "none", ".", "-"}  # in text, NA may be a label
+MISSING = {"", "n/a", "#n/a"}
+MISSING_NUMBERS = MISSING | {"na", "nan", "null", "none", ".", "-"}  # in text, NA may be a label
 FORMULA_START = ("=", "+", "-", "@")
 
 
@@ -69,6 +70,20 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
+def tidy(label: str) -> str:
+    """One form for text that looks the same, such as a no-break space and a plain one."""
+    return " ".join(unicodedata.normalize("NFKC", label).split())
+
+
+def require_one_spelling(labels: Iterable[str], where: str, same: Callable[[str], str] = str.lower) -> None:
+    spellings: dict[str, str] = {}
+    for label in labels:
+        if (first := spellings.setdefault(same(label), label)) != label:
+            raise GroupICAError(
+                f"{where} has both '{first}' and '{label}'. Spell each one way, and others apart."
+            )
+
+
 def parse_numbers(cells: Sequence[str], where: str) -> list[float | None]:
     """NaN for a missing value and None for text. A comma is a decimal mark unless that is in doubt."""
     commas = [cell for cell in cells if "," in cell and parse_number(cell) is not None]
@@ -96,20 +111,21 @@ def read_table(path: Path, known: Collection[str] = ()) -> Table:
     text = read_text(path)
     if text.count("\n") > MAX_ROWS:
         raise GroupICAError(f"{path} has more than the limit of {MAX_ROWS:,} rows.")
+    lines = [line for line in io.StringIO(text, newline=None) if line.strip()]
+    lines = list(dropwhile(re.compile(r"sep=|#(?![\t,;])").match, lines))
+    marks = [mark for mark in "\t;,| " if any(mark in line for line in lines[:15])] or ["\t"]
     try:
-        lines = [
-            line
-            for line in io.StringIO(text, newline=None)
-            if line.strip() and not line.startswith(("#", "sep="))
-        ]
-        top = lines[:15]
-        marks = [mark for mark in "\t;,| " if any(mark in line for line in top)] or ["\t"]
         separator = (
-            marks[0] if len(marks) == 1 else max(marks, key=lambda mark: _fit(_split(top, mark), known, mark))
+            max(marks, key=lambda mark: _fit(_split(lines[:15], mark), known, mark))
+            if marks[1:]
+            else marks[0]
         )
         rows = _split(lines, separator)
     except csv.Error as error:
         raise GroupICAError(f"{path} is not a readable table: {error}.") from None
+    for cell in (cell for row in rows for cell in row) if '"' in text else ():
+        if cell.partition("\n")[2].count(separator) >= max(len(rows[0]) - 1, 1):
+            raise GroupICAError(f"{path} has a quote that is never closed, at '{cell.splitlines()[0][:30]}'.")
     if not rows:
         raise GroupICAError(f"{path} has no rows.")
     start = _header_row(rows, known)
@@ -134,7 +150,10 @@ def _split(lines: Sequence[str], separator: str) -> list[list[str]]:
     if separator == " ":
         lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [row for row in reader if any(map(str.strip, row))]
+    # A row such as "#N/A<tab>2" is data; a comment has a space after its mark.
+    return [
+        row for row in reader if any(map(str.strip, row)) and not (row[0][:2] == "# " and not any(row[1:]))
+    ]
 
 
 def _fit(rows: list[list[str]], known: Collection[str], separator: str) -> tuple[bool, float]:

@@ -7,6 +7,7 @@ import numpy as np
 from groupica.linalg import Array, column_basis
 
 FILTER_ORDER = 5
+LONGEST_SPLINE = 6  # censored volumes in a row
 MIN_GAIN = 0.1  # a direction that a filter weakens more than this no longer counts toward the rank
 
 
@@ -28,7 +29,7 @@ def cleaning_operator(
     operator = np.eye(len(offsets)) - 1 / len(offsets)
     if high_pass or low_pass:
         assert tr, "a filter needs the repetition time"
-        filled = interpolation(offsets) @ operator
+        filled = _interpolation(offsets) @ operator
         if detrend:
             filled = remove_span(filled, trend(np.arange(len(filled))))
         operator = butterworth_matrix(len(filled), tr, high_pass, low_pass)[offsets] @ filled
@@ -56,13 +57,17 @@ def remove_span(values: Array, regressors: Array) -> Array:
     return values - basis @ (basis.T @ values)
 
 
-def interpolation(offsets: Array) -> Array:
+def _interpolation(offsets: Array) -> Array:
     """From the kept volumes to all volumes between the first and the last, by cubic splines."""
     if offsets[-1] + 1 == len(offsets):
         return np.eye(len(offsets))
-    from scipy.interpolate import CubicSpline
+    from scipy.interpolate import CubicSpline, make_interp_spline
 
-    return CubicSpline(offsets, np.eye(len(offsets)))(np.arange(offsets[-1] + 1))
+    every, identity = np.arange(offsets[-1] + 1), np.eye(len(offsets))
+    in_long_gap = np.r_[0, np.diff(offsets) - 1][np.searchsorted(offsets, every)] > LONGEST_SPLINE
+    # Across a long gap a spline overshoots by many times the noise, and a filter would spread that.
+    straight = make_interp_spline(offsets, identity, k=1)(every)
+    return np.where(in_long_gap[:, None], straight, CubicSpline(offsets, identity)(every))
 
 
 @lru_cache(maxsize=2)

@@ -10,6 +10,13 @@ from groupica.linalg import Array, Matrix
 
 CHUNK_BYTES = 96 * 2**20
 MIN_CHUNKS = 8
+MAX_CHUNK_ROWS = 400  # a chunk's own PCA costs the square of its rows
+
+
+def chunk_length(shape: tuple[int, int], axis: int) -> int:
+    """Chunks depend on the shape alone, so that sums are the same on any number of workers."""
+    length = min(CHUNK_BYTES // (4 * shape[1 - axis]), -(-shape[axis] // MIN_CHUNKS))
+    return max(1, length if axis else min(length, MAX_CHUNK_ROWS))
 
 
 class Stack:
@@ -36,15 +43,10 @@ class Stack:
                 out[top - start : bottom - start] = self.parts[i][within]
         return out
 
-    def chunk_length(self, axis: int) -> int:
-        """Chunks depend on the shape alone, so that sums are the same on any number of workers."""
-        length, across = self.shape[axis], self.shape[1 - axis]
-        return max(1, min(CHUNK_BYTES // (4 * across), -(-length // MIN_CHUNKS)))
-
     def as_dask(self, split_axis: int = 0) -> Any:
         """A dask array in chunks of whole rows (0) or of whole columns (1)."""
         import dask.array as da
 
-        chunks = {split_axis: self.chunk_length(split_axis), 1 - split_axis: -1}
+        chunks = {split_axis: chunk_length(self.shape, split_axis), 1 - split_axis: -1}
         meta = np.empty((0, 0), self.dtype)
         return da.from_array(self, chunks, name=f"stack-{uuid4().hex}", meta=meta, fancy=False)

@@ -24,6 +24,10 @@ class Baseline:
     def covered(self) -> Array:
         return self.sd > 0
 
+    def require_mean(self, needed_by: str) -> None:
+        if not has_baseline(self.mean, self.sd):
+            raise GroupICAError(f"its mean has been removed, so {needed_by} cannot divide by it.")
+
 
 @dataclass(frozen=True)
 class Series:
@@ -69,10 +73,11 @@ def preprocess(data: Matrix, operator: Array | None = None, normalize: str = "vo
     """
     volumes, voxels = data.shape
     mean, sd, gain = np.zeros(voxels, np.float32), np.zeros(voxels, np.float32), np.ones(voxels, np.float32)
-    totals = np.zeros(volumes)
+    totals, blank = np.zeros(volumes), np.arange(volumes)
     operator = None if operator is None else operator.astype(np.float32)
     for block in column_blocks(data):
         part = data[:, block]
+        blank = blank[~(np.abs(part[blank]) > 0).any(axis=1)]
         mean[block], sd[block] = _demean(part)
         if operator is not None:
             part = operator @ part
@@ -90,17 +95,18 @@ def preprocess(data: Matrix, operator: Array | None = None, normalize: str = "vo
         data[:, block] = part
 
     covered = np.count_nonzero(sd)
+    # In data without its mean, a volume of zeros is one that was regressed out, and harmless.
+    if 0 < len(blank) < volumes and (not covered or has_baseline(mean, sd)):
+        raise GroupICAError(f"volume {blank[0] + 1} of those used is blank. Drop or censor it.")
     if covered < MIN_COVERAGE * voxels:
         raise GroupICAError(
             f"it has changing, finite data in only {covered / voxels:.0%} of the mask. "
             "Check the run's alignment and `input.mask`."
         )
-    if normalize == "intensity" and not has_baseline(mean, sd):
-        raise GroupICAError(
-            "its mean has been removed, so `preprocess.normalize: intensity` cannot divide by it."
-        )
-    precision = np.dtype(np.float64 if normalize == "timepoint_mean" else np.float32)
-    return Series(data, Baseline(mean, sd, gain, totals / covered), precision)
+    baseline = Baseline(mean, sd, gain, totals / covered)
+    if normalize == "intensity":
+        baseline.require_mean("`preprocess.normalize: intensity`")
+    return Series(data, baseline, np.dtype(np.float64 if normalize == "timepoint_mean" else np.float32))
 
 
 def _demean(part: Array) -> tuple[Array, Array]:

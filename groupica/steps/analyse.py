@@ -11,7 +11,7 @@ from groupica.errors import GroupICAError, Problems, listing
 from groupica.io.cache import key_of
 from groupica.progress import log, stage
 from groupica.steps.connectivity import plan_windows, write_connectivity, write_dynamics
-from groupica.steps.covariates import build_model
+from groupica.steps.covariates import Model, build_model
 from groupica.steps.fitted import Fitted, PathOf
 from groupica.steps.statistics import write_statistics
 from groupica.steps.study import Study
@@ -40,9 +40,15 @@ def check_analyses(config: Config, study: Study, problems: Problems) -> None:
             for m in study.members
         ]
         with problems.collect():
-            if left_out := build_model(study, quality, settings.statistics).left_out:
-                reasons = (f"{name} ({reason})" for name, reason in left_out.items())
-                study.notes.append(f"Left out of the statistics: {listing(reasons)}.")
+            model = build_model(study, quality, settings.statistics)
+            study.notes.extend([f"In the statistics, {model.description}."] * bool(model.description))
+            study.notes.extend([_left_out(model)] * bool(model.left_out))
+
+
+def _left_out(model: Model) -> str:
+    return (
+        f"Left out of the statistics: {listing(f'{name} ({why})' for name, why in model.left_out.items())}."
+    )
 
 
 def _task_plan(config: Config, study: Study, note: Callable[[str], object]) -> TaskPlan | None:
@@ -83,7 +89,16 @@ def analyse(fitted: Fitted, chosen: list[int], quality: Sequence[Mapping[str, An
         if not chosen:
             raise GroupICAError("`analysis.statistics`: no component is left to analyse.")
         model = build_model(fitted.study, quality, settings.statistics)
-        design = model.design.matrix.to_dict("list"), model.design.cells, model.used, model.left_out
+        if model.left_out:
+            log.warning(_left_out(model))
+        contrasts = [(comparison.term, comparison.contrast) for comparison in model.design.comparisons]
+        design = (
+            model.design.matrix.to_dict("list"),
+            model.design.cells,
+            contrasts,
+            model.used,
+            model.left_out,
+        )
         upstream = [key for key, _ in wanted.values()], settings.statistics, design, config.seed
         wanted["statistics"] = upstream, partial(write_statistics, fitted, chosen, model, settings.statistics)
 

@@ -1,5 +1,6 @@
 """Writes static and dynamic connectivity."""
 
+from collections.abc import Collection
 from itertools import combinations, product
 
 import numpy as np
@@ -40,18 +41,19 @@ def _pairs(fitted: Fitted, chosen: list[int]) -> list[tuple[str, str]]:
 
 
 def write_connectivity(fitted: Fitted, chosen: list[int], settings: Connectivity, path_of: PathOf) -> None:
-    upper = np.triu_indices(len(chosen), 1)
-    write_levels(
-        path_of,
-        "fnc",
-        fitted.study.members,
-        ("component_a", "component_b", "z"),
-        _pairs(fitted, chosen),
-        lambda member: fnc(_cleaned(fitted, member, chosen), settings.kind)[upper],
-    )
+    def values(member: Member) -> Array:
+        seen, matrix = ~fitted.unseen(member)[chosen], np.full((len(chosen),) * 2, np.nan)
+        if seen.any():
+            matrix[np.ix_(seen, seen)] = fnc(_cleaned(fitted, member, chosen)[:, seen], settings.kind)
+        return matrix[np.triu_indices(len(chosen), 1)]
+
+    columns = ("component_a", "component_b", "z")
+    write_levels(path_of, "fnc", fitted.study.members, columns, _pairs(fitted, chosen), values)
 
 
-def plan_windows(members: list[Member], settings: Dynamics) -> dict[Member, tuple[Array, int]]:
+def plan_windows(
+    members: list[Member], settings: Dynamics, unusable: Collection[Member] = ()
+) -> dict[Member, tuple[Array, int]]:
     """Each run's window starts, and its window's length in volumes."""
     require_tr(members, "`analysis.dynamics`")
     plan = {}
@@ -63,7 +65,10 @@ def plan_windows(members: list[Member], settings: Dynamics) -> dict[Member, tupl
                 f"{member.name}; "
                 f"a correlation needs at least {MIN_WINDOW}."
             )
-        plan[member] = window_starts(member.frames, length, settings.step), length
+        plan[member] = (
+            window_starts(member.frames[: 0 if member in unusable else None], length, settings.step),
+            length,
+        )
     needed = max(CANDIDATE_STATES) if settings.states == "auto" else int(settings.states)
     if (total := sum(len(starts) for starts, _ in plan.values())) < 4 * needed:
         raise GroupICAError(
@@ -74,9 +79,9 @@ def plan_windows(members: list[Member], settings: Dynamics) -> dict[Member, tupl
 
 def write_dynamics(fitted: Fitted, chosen: list[int], settings: Dynamics, path_of: PathOf) -> None:
     members, pairs, seed = fitted.study.members, _pairs(fitted, chosen), fitted.config.seed
-    plan = plan_windows(members, settings)
+    plan = plan_windows(members, settings, [m for m in members if fitted.unseen(m)[chosen].any()])
     if empty := [member.name for member in members if not len(plan[member][0])]:
-        log.warning("No window fits between the gaps of %s; their state measures are n/a.", listing(empty, 3))
+        log.warning("%s have no usable window, so their state measures are n/a.", listing(empty, 3))
 
     # Neighbouring windows are nearly the same, so the states are fitted on evenly spaced ones.
     offsets = np.cumsum([0, *(len(plan[member][0]) for member in members)])

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from groupica.analysis import networks, spectra
-from groupica.analysis.design import average
 from groupica.ica import excess_kurtosis, mutual_information, negentropy
 from groupica.io import names
 from groupica.io.anatomy import mni_template, read_surfaces
@@ -17,11 +16,12 @@ from groupica.io.tables import read_matrix, write_matrix
 from groupica.linalg import Array
 from groupica.progress import log
 from groupica.steps.decompose import Decomposition
-from groupica.steps.fitted import Fitted, PathOf, write_levels
+from groupica.steps.fitted import Fitted, PathOf, mean_of_subjects, write_levels
 from groupica.steps.quality import volumes_file
 from groupica.steps.study import Member, by_subject
 
 EDGE_MM = 6
+LEAST_SHARE = 1e-4  # of the power: below this a band holds only leakage
 BAND_WIDTH, TOP_BAND = 0.025, 0.25  # Hz
 MEASURES = (
     "kurtosis",
@@ -143,18 +143,15 @@ def _of_timecourses(fitted: Fitted, path_of: PathOf) -> dict[str, Any]:
         summary[1], summary[2] = spectra.dynamic_range(power), spectra.low_high_ratio(frequencies, power)
         summary[3] = spectra.low_high_ratio(frequencies, np.ones_like(power))
         spectrum[:] += share[member] * spectra.rebin(frequencies, power, fine)
-        return np.log10(np.maximum(spectra.rebin(frequencies, power, bands), 1e-30)).T.ravel()
+        log_power = np.log10(np.maximum(spectra.rebin(frequencies, power, bands), LEAST_SHARE))
+        return np.where(fitted.unseen(member), np.nan, log_power).T.ravel()
 
     labels = [(name, f"{low:g}-{low + BAND_WIDTH:g}") for name in fitted.components for low in bands[:-1]]
     write_levels(path_of, "spectra", members, ("component", "band", "log_power"), labels, band_power)
     if timed:
         table = np.c_[(fine[1:] + fine[:-1]) / 2, spectrum / sum(share.values())]
         write_matrix(path_of(names.TABLES["spectrum"]), table, ["frequency", *fitted.components])
-    subjects = [
-        average(np.array([summaries[m].ravel() for m in own]), [range(len(own))])[0]
-        for own in by_subject(members)
-    ]
-    motion, dynamic_range, ratio, white = average(np.array(subjects), [range(len(subjects))]).reshape(4, n)
+    motion, dynamic_range, ratio, white = mean_of_subjects(summaries)
     return {
         "motion": motion,
         "dynamic_range": dynamic_range,

@@ -1,20 +1,19 @@
 """What the analyses read: the finished maps and time courses, and the way that they write their tables."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from groupica.analysis.design import average
 from groupica.config import Config
 from groupica.io import names
 from groupica.io.files import atomic
 from groupica.io.output import Output
 from groupica.io.space import Space
 from groupica.io.tables import format_cells, format_rows, read_matrix
-from groupica.linalg import Array
+from groupica.linalg import Array, present_mean
 from groupica.steps.study import Member, Study, by_subject
 from groupica.steps.write_maps import run_files
 
@@ -32,6 +31,10 @@ class Fitted:
 
     def files(self, member: Member) -> dict[str, str]:
         return run_files(member.run, self.space.grid.suffix, self.config.method)
+
+    def unseen(self, member: Member) -> Array:
+        """The components that lie mostly outside the run's data. Their time courses mean nothing there."""
+        return np.isin(self.components, self.output.remembered["fit"]["unseen"].get(member.name, []))
 
     def timecourses(self, member: Member) -> Array:
         return read_matrix(self.output.root / self.files(member)["timecourses"])
@@ -62,9 +65,13 @@ def write_levels(
                 run_table.write(
                     format_rows(format_cells([member.name, member.run.subject]), rows, run_values)
                 )
-            mean = average(values, [range(len(own))])[0]
+            mean = present_mean(values)
             subject_table.write(format_rows(format_cells([own[0].run.subject]), rows, mean))
             total, count = total + np.nan_to_num(mean), count + ~np.isnan(mean)
         mean = total / np.where(count, count, np.nan)
         group_table.write(header.encode() + format_rows("", rows, mean))
     return mean
+
+
+def mean_of_subjects(by_run: Mapping[Member, Array]) -> Array:
+    return present_mean(present_mean(by_run[member] for member in own) for own in by_subject(by_run))

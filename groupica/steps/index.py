@@ -38,7 +38,7 @@ def write_index(
         "converged": decomposition.converged,
         "n_iter": decomposition.n_iter,
         "unconverged_restarts": decomposition.unconverged_restarts,
-        "notes": list(dict.fromkeys(study.notes)),
+        "notes": [note for note in dict.fromkeys(study.notes) if note not in warnings],
         "warnings": list(dict.fromkeys(warnings)),
     }
     config = dump_config(fitted.config)

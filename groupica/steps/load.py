@@ -31,7 +31,7 @@ class Loader:
         """The run, and the rank that cleaning left it if it was cleaned."""
         settings, scan = self.settings, member.scan
         nuisance = nuisance_of(member.run, scan, settings)
-        cleans = nuisance.regressors.size or settings.high_pass or settings.low_pass or _detrends(settings)
+        cleans = nuisance.regressors.size or cleans_in_time(settings)
         operator = operator_of(nuisance, settings, member.tr) if cleans else None
         rank = (
             None if operator is None else operator_rank(operator) + (settings.normalize == "timepoint_mean")
@@ -51,6 +51,10 @@ def operator_of(nuisance: Nuisance, settings: Preprocess, tr: float | None) -> A
         low_pass=settings.low_pass,
         tr=tr,
     )
+
+
+def cleans_in_time(settings: Preprocess) -> bool:
+    return bool(settings.confounds or settings.high_pass or settings.low_pass or _detrends(settings))
 
 
 def _detrends(settings: Preprocess) -> bool:

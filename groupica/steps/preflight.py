@@ -13,6 +13,7 @@ from groupica.errors import GroupICAError, Problems
 from groupica.io import names
 from groupica.io.anatomy import read_surfaces
 from groupica.io.atlases import read_atlas
+from groupica.io.events import read_events
 from groupica.io.output import Output
 from groupica.io.space import Space
 from groupica.stages.back_reconstruct import METHODS
@@ -78,6 +79,16 @@ def check_model(config: Config, study: Study) -> None:
     if config.model == "joint" and runs < 2:
         raise GroupICAError("`ica.algorithm: iva` fits runs jointly, and needs at least 2.")
     for member in study.members if config.model == "shared_time" else ():
+        if member.run.events and first.run.events and member.run.events != first.run.events:
+            own, common = (
+                np.sort(read_events(m.run.events).timing[0]) for m in (member, first) if m.run.events
+            )
+            if own.shape != common.shape or np.abs(own - common).max(initial=0) > (member.tr or 1):
+                raise GroupICAError(
+                    "`group_pca.concatenation: spatial` needs one task sequence, but the onsets of "
+                    f"{member.name} "
+                    f"differ from those of {first.name}."
+                )
         if member.tr != first.tr or not np.array_equal(member.frames, first.frames):
             raise GroupICAError(
                 "`group_pca.concatenation: spatial` needs the same volumes and TR in every run, but "

@@ -35,6 +35,7 @@ class RunFit:
     timecourses: Array
     explained: Array
     converged: bool
+    seen: Array  # the share of each group map's energy that lies where the run has data
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,9 @@ class Reconstructor:
             / maps.shape[1]
             / run.value("fluctuation")
         )
-        return RunFit(images, scale_timecourses(courses, self.scaling), explained, estimate.converged)
+        missing = group.maps[:, ~baseline.covered]
+        seen = 1 - np.vecdot(missing, missing) / maps.shape[1]
+        return RunFit(images, scale_timecourses(courses, self.scaling), explained, estimate.converged, seen)
 
     def estimate(self, assignment: Assignment, group: Group) -> Estimate:
         run, shared = assignment.reduction, self.decomposition.timecourses

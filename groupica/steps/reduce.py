@@ -143,6 +143,8 @@ def reduce_runs(
             require_rank(
                 len(run.value("eigenvalues")), len(run.member.frames), needed, config.subject_pca.n_components
             )
+            if config.back_reconstruction.scaling == "percent":
+                run.baseline().require_mean("`back_reconstruction.scaling: percent`")
             good.append(replace(run, size=run.entry.matrix("data").shape[0]))
         except GroupICAError as error:
             bad[run.run] = str(error)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from groupica.analysis.design import Comparison
+from groupica.analysis.design import Comparison, Groups
 from groupica.analysis.statistics import Outcome, fit_features
 from groupica.config.schema import Statistics
 from groupica.errors import GroupICAError
@@ -57,7 +57,7 @@ def _test_measure(
     kept = [i for i, label in enumerate(labels) if "component" not in label or label["component"] in chosen]
     features = column.to_numpy().reshape(-1, len(labels))[np.ix_(model.used, kept)]
     for comparison in model.design.comparisons:
-        rows = model.design.rows(features, comparison.within)
+        rows = model.design.rows(features, comparison)
         outcome = fit_features(rows, comparison.hypothesis, settings.permutations, fitted.config.seed)
         for j, i in enumerate(kept):
             values = {name: values[j] for name, values in vars(outcome).items()}
@@ -69,14 +69,13 @@ def _test_maps(
 ) -> Iterator[dict[str, Any]]:
     """Voxels are tested where every run in the model has data, and corrected across all components."""
     design, space, taken = model.design, fitted.space, set[str]()
-    for within in sorted({comparison.within for comparison in design.comparisons}):
-        units = [[cell] for cell in range(len(design.cells))] if within else design.subjects
+    for units in dict.fromkeys(comparison.units for comparison in design.comparisons):
         shape = len(units), len(chosen) * space.size
         with scratch_matrix(shape, fitted.output.root / names.CACHE / "scratch", MAPS_IN_MEMORY) as features:
             covered = _gather_maps(fitted, chosen, model, units, features)
             if not covered.all():
                 log.warning("%d voxels are not tested, as some subject has no data there.", (~covered).sum())
-            for comparison in (c for c in design.comparisons if c.within == within):
+            for comparison in (c for c in design.comparisons if c.units == units):
                 outcome = fit_features(
                     features, comparison.hypothesis, settings.permutations, fitted.config.seed
                 )
@@ -90,9 +89,7 @@ def _test_maps(
                 yield from _write_map_tests(fitted, chosen, comparison, outcome, stem, path_of)
 
 
-def _gather_maps(
-    fitted: Fitted, chosen: list[int], model: Model, units: list[list[int]], out: Matrix
-) -> Array:
+def _gather_maps(fitted: Fitted, chosen: list[int], model: Model, units: Groups, out: Matrix) -> Array:
     def cell_maps(cell: int) -> Array:
         members = [fitted.study.members[model.used[run]] for run in model.design.cells[cell]]
         return average_runs(

@@ -1,12 +1,13 @@
 """The runs of a study once their headers and tables have been read."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 from groupica.config.schema import Preprocess
-from groupica.errors import Problems
+from groupica.errors import Problems, listing
 from groupica.io.entities import is_mni
 from groupica.io.grids import AnyGrid, Grid
 from groupica.io.nuisance import Nuisance, read_nuisance
@@ -56,8 +57,11 @@ class Study:
 
 
 def report_bad(bad: Mapping[Run, str], excusable: bool, problems: Problems) -> None:
-    for run, reason in {} if excusable else bad.items():
-        problems.add(reason if run.source in reason else f"{run.source}: {reason}")
+    by_reason = defaultdict(list)
+    for run, reason in ({} if excusable else bad).items():
+        by_reason[reason].append(run.source)
+    for reason, sources in by_reason.items():
+        problems.add(reason if sources[0] in reason else f"{listing(sources, 3)}: {reason}")
 
 
 def by_subject(items: Iterable[Any]) -> list[list[Any]]:

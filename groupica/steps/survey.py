@@ -71,7 +71,7 @@ def _member(run: Run, config: Config, notes: list[str]) -> Member:
     scan = open_scan(run.images)
     if run.mask and config.input.mask == "auto":
         open_scan(run.mask)
-    timing = read_timing(run.sidecars)
+    timing = read_timing(run.sidecars, check_tr=config.input.tr == "auto" and "tr" not in run.cells)
     tr = parse_tr(run.cells["tr"], "its `tr` in `input.table`") if "tr" in run.cells else timing.tr or scan.tr
     if isinstance(config.input.tr, float):
         if timing.tr and abs(timing.tr - config.input.tr) > 1e-3:

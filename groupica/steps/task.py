@@ -4,18 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from groupica.analysis.design import average
-from groupica.analysis.task import drift_regressors, fit_task, parse_contrast, task_regressors
+from groupica.analysis.task import (
+    RESPONSE,
+    drift_regressors,
+    fit_task,
+    observed,
+    parse_contrast,
+    task_regressors,
+)
 from groupica.config.schema import Task
 from groupica.errors import GroupICAError
 from groupica.io import names
 from groupica.io.events import Events, read_events
-from groupica.io.tables import column_key, write_table
+from groupica.io.tables import column_key, require_one_spelling, write_table
 from groupica.linalg import Array
 from groupica.stages.clean import operator_rank
-from groupica.steps.fitted import Fitted, PathOf, write_levels
+from groupica.steps.fitted import Fitted, PathOf, mean_of_subjects, write_levels
 from groupica.steps.load import operator_of
-from groupica.steps.study import Member, by_subject, nuisance_of
+from groupica.steps.study import Member, nuisance_of
 from groupica.steps.survey import require_tr
 
 MAX_CONDITIONS = 200
@@ -41,7 +47,7 @@ def plan_task(members: list[Member], settings: Task) -> TaskPlan | None:
         return None
     require_tr(list(events), "`analysis.task`")
     for member, own in events.items():
-        if np.median(own.onsets) > member.start + (member.frames[-1] + 1) * (member.tr or 0) * 2:
+        if np.median(own.timing[0]) > member.start + (member.frames[-1] + 1) * (member.tr or 0) * 2:
             raise GroupICAError(
                 f"Most onsets in {paths[member]} come after the run's end. They should be in seconds."
             )
@@ -50,11 +56,17 @@ def plan_task(members: list[Member], settings: Task) -> TaskPlan | None:
         raise GroupICAError(
             f"`analysis.task.column`: '{settings.column}' has more than {MAX_CONDITIONS} conditions."
         )
+    require_one_spelling(conditions, f"Column '{settings.column}' of the events")
     contrasts = dict(zip(conditions, np.eye(len(conditions)), strict=True))
     for name, expression in settings.contrasts.items():
         if name in contrasts:
             raise GroupICAError(f"`analysis.task.contrasts`: '{name}' is already the name of a condition.")
         contrasts[name] = parse_contrast(expression, conditions)
+        needed = {conditions[i] for i in np.flatnonzero(contrasts[name])}
+        if not any(needed <= set(own.conditions) for own in events.values()):
+            raise GroupICAError(
+                f"`analysis.task.contrasts`: '{name}' is fitted within runs, and none has all its conditions."
+            )
     return TaskPlan(events, conditions, contrasts)
 
 
@@ -67,9 +79,9 @@ def write_task(fitted: Fitted, chosen: list[int], plan: TaskPlan, settings: Task
         if member not in plan.events or not member.tr:
             return np.full(len(plan.contrasts) * len(chosen), np.nan)
         events, frames = plan.events[member], member.frames
-        times = member.start + member.tr * np.arange(frames[-1] + 1)
-        regressors = task_regressors(
-            events.onsets, events.durations, events.conditions, plan.conditions, times, settings.hrf
+        times = member.start + member.tr * np.arange(frames[-1] + 1 + RESPONSE / member.tr)
+        regressors = observed(
+            task_regressors(events.timing, events.conditions, plan.conditions, times, settings.hrf), frames
         )
         # The design goes through the same cleaning as the data, or the effects would be biased.
         operator = operator_of(nuisance_of(member.run, member.scan, cleaning), cleaning, member.tr)
@@ -82,15 +94,13 @@ def write_task(fitted: Fitted, chosen: list[int], plan: TaskPlan, settings: Task
             np.array(list(plan.contrasts.values())),
             lost=len(frames) - 1 - operator_rank(operator),
         )
-        summaries[member] = np.r_[fit.r2, fit.t.ravel()]
-        return fit.effects.ravel()
+        unseen = fitted.unseen(member)[chosen]
+        summaries[member] = np.where(unseen, np.nan, np.r_[[fit.r2], fit.t])
+        return np.where(unseen, np.nan, fit.effects).ravel()
 
     labels = [(component, name) for name in plan.contrasts for component in components]
     write_levels(path_of, "task", members, ("component", "condition", "beta"), labels, effects)
-    subjects = [
-        average(np.array([summaries[m] for m in own]), [range(len(own))])[0] for own in by_subject(summaries)
-    ]
-    r2, *t = average(np.array(subjects), [range(len(subjects))]).reshape(-1, len(chosen))
+    r2, *t = mean_of_subjects(summaries)
     write_table(
         path_of(names.TABLES["task_fit"]),
         [

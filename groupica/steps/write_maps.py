@@ -27,6 +27,7 @@ from groupica.steps.reduce import ReducedStudy
 from groupica.steps.study import by_subject
 
 PRODUCT = "maps"
+MIN_SEEN = 0.5
 
 
 def maps_key(job: Job, reduced: ReducedStudy, decomposition: Decomposition) -> str:
@@ -102,9 +103,11 @@ def write_maps(job: Job, output: Output, reduced: ReducedStudy, decomposition: D
 
         records = [item.record.load() for item in items]
         explained = np.mean([record["explained"] for record in records], axis=0)
+        unseen = {item.run.name: r["seen"] < MIN_SEEN for item, r in zip(items, records, strict=True)}
         output.remembered["images"] = {run.member.name: run.member.image_key for run in reduced.runs}
         output.remembered["fit"] = {
             "explained": explained.tolist(),
+            "unseen": {name: np.array(labels)[own].tolist() for name, own in unseen.items() if own.any()},
             "unconverged_runs": [
                 item.run.name for item, r in zip(items, records, strict=True) if not r["converged"]
             ],
@@ -135,7 +138,7 @@ def _write_run(reconstructor: Reconstructor, root: Path, item: _Item, group: Gro
     for kind, values in fit.images.items():
         space.write(root / item.files[kind], values, labels)
     write_matrix(root / item.files["timecourses"], fit.timecourses, labels)
-    item.record.save(explained=fit.explained, converged=fit.converged)
+    item.record.save(explained=fit.explained, converged=fit.converged, seen=fit.seen)
     return fit.images.get("unshrunk", fit.images["maps"])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from groupica.analysis.denoise import remove_components
 from groupica.config import read_config
+from groupica.config.schema import Preprocess
 from groupica.errors import GroupICAError, Problems, listing
 from groupica.io import names
 from groupica.io.cache import key_of
@@ -17,11 +18,14 @@ from groupica.io.files import write_json
 from groupica.io.output import Output, locked
 from groupica.io.space import Space
 from groupica.io.tables import read_matrix
+from groupica.linalg import Array
 from groupica.progress import log, stage
 from groupica.results import Results
 from groupica.scheduling import each, scheduled
+from groupica.stages.back_reconstruct.records import Group
 from groupica.steps.budget import INTERPRETER, resources
 from groupica.steps.choices import component_name, current_choices
+from groupica.steps.load import Loader, cleans_in_time
 from groupica.steps.study import Member
 from groupica.steps.survey import find_runs, survey
 
@@ -95,7 +99,7 @@ def _write(
 ) -> None:
     row = results.runs.set_index("name").loc[member.name]
     used = read_matrix(results.path / row["volume_table"])[:, 0].astype(int)
-    courses = read_matrix(results.path / row["timecourses"])
+    courses = _timecourses(results, member, row["timecourses"], memory)
     noise = np.isin(names.component_names(courses.shape[1]), removed)
     scan, whole = member.scan, Space.whole(member.scan.grid)
     with scratch_matrix((scan.n_volumes, whole.size), results.path / names.CACHE / "scratch", memory) as data:
@@ -112,3 +116,16 @@ def _write(
     write_json(
         sidecar, ({"RepetitionTime": member.tr, "StartTime": member.start} if member.tr else {}) | facts
     )
+
+
+def _timecourses(results: Results, member: Member, stored: str, memory: float) -> Array:
+    """After temporal cleaning the stored ones lack part of each component, so the maps are fitted afresh."""
+    settings = read_config(results.config).preprocess
+    if not cleans_in_time(settings):
+        return read_matrix(results.path / stored)
+    plain = Preprocess(**settings.model_dump(include={"drop_volumes", "fd_threshold", "smoothing_fwhm"}))
+    with Loader(results.space, plain, results.path / names.CACHE / "scratch", memory).series(member) as (
+        series,
+        _,
+    ):
+        return series.against(Group.of(results.group_matrix("components")).filters)

@@ -11,6 +11,7 @@ from groupica.io.bids import Ambiguous, find_bids_runs
 from groupica.io.confounds import Confounds
 from groupica.io.grids import Grid
 from groupica.io.runs import Found
+from groupica.io.tables import tidy
 from groupica.steps.study import Study
 from groupica.steps.survey import survey
 
@@ -37,10 +38,14 @@ def propose_config(folder: Path) -> str:
         ]
     if study and any("input.resample" in reason for reason in study.excluded.values()):
         lines.append("  resample: mask  # the runs' grids differ; this takes the commonest")
-    if study and any("input.resample" not in reason for reason in study.excluded.values()):
-        lines.append("  on_bad_run: exclude  # some runs cannot be used; `groupica check` says why")
+    lengths = sorted(len(member.frames) for member in study.members) if study else [1000]
+    # An aborted run should be left out, not shrink everyone's model.
+    volumes = next(length for length in lengths if 2 * length >= lengths[len(lengths) // 2])
+    if lengths[0] < volumes or (
+        study and any("input.resample" not in why for why in study.excluded.values())
+    ):
+        lines.append("  on_bad_run: exclude  # some runs are short or unusable; `groupica check` says which")
     lines.append(f"output: {_quoted(output)}")
-    volumes = min(len(member.frames) for member in study.members) if study else 1000
     cleaning, regressors = _cleaning(found, study, volumes)
     order = max(1, min(DEFAULT_ORDER, (volumes - regressors - 2) // 2))
     lines += [*cleaning, "group_pca:", f"  n_components: {order}  # `groupica orders` compares other choices"]
@@ -60,7 +65,7 @@ def _choose_runs(folder: Path) -> tuple[Found, dict[str, tuple[str | None, str]]
                 others = sorted(
                     {str(choice[key]) for choice in question.choices if choice[key] not in (None, value)}
                 )
-                filters[key] = value, f"  # or {' '.join(listing(others).split())}" if others else ""
+                filters[key] = value, f"  # or {tidy(listing(others))}" if others else ""
 
 
 def _drawbacks(choice: Mapping[str, str | None]) -> tuple[bool, ...]:
@@ -103,7 +108,7 @@ def _cleaning(found: Found, study: Study | None, volumes: int) -> tuple[list[str
                 break
         else:
             count = 1
-            lines.append("  detrend: true  # no usable confounds were found")
+            lines.append("  detrend: true  # the runs have no confounds, or too few volumes for them")
     return ["preprocess:", *lines] if lines else [], count
 
 

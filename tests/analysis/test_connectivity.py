@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from nilearn.connectome import ConnectivityMeasure
+from scipy.signal import lfilter
 from scipy.signal.windows import dpss
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
@@ -62,10 +63,21 @@ def test_states(distance, centre):
     assert max(range(2, 8), key=lambda k: score_states(windows, k, distance).silhouette) == 4
 
 
-def test_spectra_find_a_tone_across_censored_volumes():
+def test_spectra_find_a_tone():
     np.testing.assert_allclose(np.abs(slepians(90)), np.abs(dpss(90, 3, 5)), atol=1e-9)
-    frames = np.delete(np.arange(300), np.arange(5, 290, 9))
-    frequencies, power = multitaper(np.sin(2 * np.pi * 0.06 * 2 * frames)[:, None], 2.0, frames)
+    frequencies, power = multitaper(np.sin(2 * np.pi * 0.06 * 2 * np.arange(300))[:, None], 2.0)
     assert rebin(frequencies, power, np.array([0, 0.05, 0.07, 0.25]))[:, 0] == pytest.approx(
         [0, 1, 0], abs=0.01
     )
+
+
+@pytest.mark.parametrize("censored", [np.arange(80, 110), np.arange(5, 190, 9)])
+@pytest.mark.parametrize("autocorrelation", [0, 0.6])
+def test_censoring_does_not_bias_spectra(censored, autocorrelation):
+    noise = lfilter([1], [1, -autocorrelation], np.random.default_rng(0).standard_normal((200, 500)), axis=0)
+    frames, edges = np.delete(np.arange(200), censored), np.linspace(0, 0.25, 6)
+    whole, gapped = (
+        rebin(*spectrum, edges).mean(axis=1)
+        for spectrum in (multitaper(noise, 2), multitaper(noise[frames], 2, frames))
+    )
+    np.testing.assert_allclose(gapped, whole, rtol=0.05)

@@ -20,7 +20,7 @@ def people(n=24):
 def outcomes(formula, table, features, test=(), permutations=0, **options):
     design = build_design(formula, table, test, **options)
     return {
-        (c.term, c.contrast): fit_features(design.rows(features, c.within), c.hypothesis, permutations)
+        (c.term, c.contrast): fit_features(design.rows(features, c), c.hypothesis, permutations)
         for c in design.comparisons
     }
 
@@ -90,7 +90,7 @@ def test_without_an_effect_the_error_rates_are_nominal(formula, term):
     for seed in range(300):
         rng = np.random.default_rng(seed)
         y = rng.standard_normal((24, 20))[index] + 0.5 * rng.standard_normal((len(index), 20))
-        found = fit_features(design.rows(y, comparison.within), comparison.hypothesis, 199, seed)
+        found = fit_features(design.rows(y, comparison), comparison.hypothesis, 199, seed)
         uncorrected.append((found.p < 0.05).mean())
         familywise.append(found.p_fwe.min() <= 0.05)
     assert np.mean(uncorrected) == pytest.approx(0.05, abs=0.012)
@@ -125,3 +125,23 @@ def test_familywise_p_agrees_with_nilearn():
 def test_a_bad_model_is_named(formula, message):
     with pytest.raises(GroupICAError, match=message):
         build_design(formula, people().assign(scanner=3.0, months=lambda table: 12 * table["age"]))
+
+
+def test_a_second_within_factor_adds_no_evidence():
+    table = pd.concat(people().assign(ses=ses, run=run) for ses in "12" for run in "123")
+    y = np.random.default_rng(0).standard_normal((144, 3))
+    before, after = y.reshape(2, 3, 24, 3).mean(axis=1)
+    for formula in ("ses + run", "ses * run"):
+        found = outcomes(formula, table, y, ["ses"])["ses", "2 - 1"]
+        np.testing.assert_allclose(found.p, stats.ttest_rel(after, before).pvalue)
+    with pytest.raises(GroupICAError, match="'ses:run' crosses"):
+        build_design("ses * run", table)
+
+
+def test_a_number_that_varies_within_subjects_is_tested_within_them():
+    table = pd.concat([people().assign(drug=0.0), people().assign(drug=1.0)])[:-1]
+    y = np.random.default_rng(0).standard_normal((47, 3))
+    for formula, key in (("drug", ("drug", "drug")), ("C(drug)", ("C(drug)", "1 - 0"))):
+        np.testing.assert_allclose(
+            outcomes(formula, table, y)[key].t, stats.ttest_rel(y[24:], y[:23]).statistic
+        )

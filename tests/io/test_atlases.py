@@ -9,6 +9,7 @@ from nilearn import datasets
 
 from groupica import GroupICAError
 from groupica.io import neuromark
+from groupica.io.region_names import read_region_names
 from tests.helpers import MASK, SHAPE, blobs, match, paired_r, rows, save
 
 
@@ -86,3 +87,24 @@ def test_an_atlas_that_nilearn_fetches(toy, tmp_path, monkeypatch):
     monkeypatch.setattr(datasets, "fetch_atlas_msdl", lambda verbose: atlas)
     results = toy.run(analysis={"labels": "msdl"})
     assert results.components["label"][match(blobs(), rows(results.maps))[0]].tolist() == list("abcd")
+
+
+@pytest.mark.parametrize(
+    ("ending", "text"),
+    [
+        ("csv", "id,name|3,C|2,B|1,A"),
+        ("csv", "index,name|0,Background|1,A|2,B|3,C"),
+        ("csv", "index,name|0,A|1,B|2,C"),
+        ("csv", "label,region|1,A|2,B|3,C"),
+        ("csv", "ROI Label,ROI Name|1,A|2,B|3,C"),
+        ("txt", "Background|A|B|C"),
+        ("txt", "0 Unknown 0 0 0 0|2 B 0 9 0 0|1 A 255 0 0 0|3 C 1 1 1 0"),
+    ],
+)
+def test_names_reach_the_right_regions(tmp_path, ending, text):
+    (tmp_path / f"atlas.{ending}").write_text(text.replace("|", "\n"))
+    assert read_region_names(tmp_path / "atlas.nii", [1, 2, 3]) == {
+        1: ("A", None),
+        2: ("B", None),
+        3: ("C", None),
+    }

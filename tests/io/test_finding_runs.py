@@ -259,3 +259,19 @@ def test_real_fmriprep_trees_run_from_init(tmp_path, tree, runs, space):
     if tree == "23.1":
         assert results.runs["volumes"].tolist() == [192, 191]
         assert results.volumes(run=2)["time"][0] == pytest.approx(1.445)
+
+
+def test_what_is_missing_is_mentioned(toy):
+    toy.file("04").unlink()
+    assert "no matching run: 04" in toy.check().notes[0]
+    for t in set(range(15)) - {7}:
+        save(toy.root / f"spm/f{t:03}.nii", make_run(0, 15)[0][..., t])
+    with pytest.raises(GroupICAError, match="missing after f006"):
+        toy.check(input={"files": str(toy.root / "spm/*")})
+
+
+def test_an_aborted_run_does_not_shrink_inits_model(toy):
+    toy.add("sub-05_task-rest", volumes=12)
+    assert all(
+        text in propose_config(toy.root) for text in ("on_bad_run: exclude", "motion6", "n_components: 20")
+    )

@@ -159,6 +159,7 @@ DAMAGE = {
     "not an image": lambda path: path.write_text("<html>404</html>"),
     "3D": lambda path: save(path, make_run(0)[0][..., 0]),
     "two volumes": lambda path: save(path, make_run(0)[0][..., :2]),
+    "one blank volume": lambda path: save(path, make_run(0)[0] * (np.arange(60) != 30)),
     "blank": lambda path: save(path, np.zeros((*SHAPE, 60), "f4")),
 }
 
@@ -218,3 +219,13 @@ def test_cifti_goes_through_the_same_stages(empty):
     )
     with pytest.raises(GroupICAError, match="sub-03.*grayordinates"):
         empty.check()
+
+
+@pytest.mark.parametrize(
+    "sections", [{"preprocess": {"normalize": "intensity"}}, {"back_reconstruction": {"scaling": "percent"}}]
+)
+def test_data_without_its_mean_has_no_percent(toy, sections):
+    data = make_run(1)[0]
+    save(toy.file("02"), data - data.mean(axis=-1, keepdims=True))
+    with pytest.raises(GroupICAError, match="sub-02.*mean has been removed"):
+        toy.run(**sections)

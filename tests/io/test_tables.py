@@ -27,7 +27,7 @@ VARIANTS = {
 def test_a_table_saved_another_way_reads_the_same(tmp_path, variant):
     (path := tmp_path / "participants.tsv").write_bytes(VARIANTS[variant].encode())
     people = read_participants(path)
-    assert [(sub, row["group"]) for (sub, _), row in people.items()] == [("001", "None"), ("002", "NA")]
+    assert [(sub, people.row(sub, None)["group"]) for sub in people.rows] == [("001", "None"), ("002", "NA")]
     assert read_table(path, ["participant_id"]).numbers("age") == pytest.approx(
         [20.5, float("nan")], nan_ok=True
     )
@@ -66,3 +66,8 @@ def test_sidecars(tmp_path, encoding):
         path.write_text(content, encoding)
         with pytest.raises(GroupICAError, match=f"a.json.*{message}"):
             read_timing([path])
+
+
+def test_a_row_that_starts_with_a_hash_is_data(tmp_path):
+    (path := tmp_path / "t.tsv").write_text("# made by hand\nsub\tage\n#1\t5\n# a remark\n#N/A\t6\n")
+    assert read_table(path, ["sub"]).text("sub") == ["#1", "#N/A"]

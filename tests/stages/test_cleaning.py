@@ -45,3 +45,8 @@ def test_smoothing_is_nilearns(shape):
     expected = image.smooth_img(nib.Nifti1Image(data, np.diag([2, 3, 4, 1.0])), 7).get_fdata()
     found = gaussian_smoother(shape, (2, 3, 4), 7)(data.T.reshape(3, -1))
     np.testing.assert_allclose(found, expected.T.reshape(3, -1), atol=1e-5)
+
+
+def test_filtering_across_a_long_gap_does_not_inflate_the_noise():
+    operator = cleaning_operator(np.delete(np.arange(200), np.arange(90, 120)), high_pass=0.01, tr=2)
+    assert np.linalg.norm(operator, axis=1)[20:-20].max() < 1.1

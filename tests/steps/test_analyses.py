@@ -12,7 +12,18 @@ from scipy import stats
 from scipy.signal import detrend
 
 from groupica import GroupICAError
-from tests.helpers import MASK, blobs, confounds_frame, make_run, match, rows, save, write_tsv
+from tests.helpers import (
+    CENTRES,
+    MASK,
+    POINTS,
+    blobs,
+    confounds_frame,
+    make_run,
+    match,
+    rows,
+    save,
+    write_tsv,
+)
 
 
 def named(results, label):
@@ -86,9 +97,11 @@ def test_task_effects_are_timed_right_and_unbiased_by_cleaning(empty, tmp_path, 
             for _, own in events.groupby("trial_type")
         ]
     )
+    design[:, 0] *= 50 / 2  # an impulse counts as a second, and nilearn's lasts a 50th of the TR
+    events.loc[len(events)] = 298, 1, "too late"
     for i in range(3):
         courses = np.random.default_rng(i).standard_normal((150, 4))
-        courses[:, 0] = design @ [40, 2] + 0.01 * courses[:, 0]
+        courses[:, 0] = design @ [5, 2] + 0.01 * courses[:, 0]
         empty.add(f"sub-0{i}_task-go", i, maps=blobs(), courses=courses, noise=0.2)
         empty.file(f"0{i}", "bold.json").write_text(json.dumps({"RepetitionTime": 2, "StartTime": 0.9}))
     write_tsv((empty.root if place == "root" else tmp_path / "raw") / "task-go_events.tsv", events)
@@ -99,9 +112,10 @@ def test_task_effects_are_timed_right_and_unbiased_by_cleaning(empty, tmp_path, 
     )
     top = results.table("task_fit").iloc[0]
     betas = results.measure("task", "group").set_index(["component", "condition"])["beta"][top["component"]]
+    assert np.isnan(betas["too late"])
     assert top["r2"] > 0.98
     assert (betas[["go-left", "stop", "both"]] / (15 * blobs()[0].std())).tolist() == pytest.approx(
-        [40, 2, 36], rel=0.05
+        [5, 2, 1], rel=0.05
     )
 
 
@@ -153,6 +167,9 @@ def test_participants_are_joined_by_id_and_absences_reported(empty):
         ("participant_id age|01 5|02 5|03 5", "'age' is constant"),
         ("participant_id age|1 5|2 6", "leading zeros"),
         ("participant_id age|01 5|02 6|03 7|04 unknown", "'age'.*'unknown'"),
+        ("participant_id age|01 21Y|02 28Y|03 30Y", "'age'.*'21Y'"),
+        ("participant_id age|01 0|02 1|03 unknown", "'age'.*'unknown'"),
+        ('participant_id age note|01 5 "tired|02 6 x|03 7 y', "quote that is never closed"),
         ("participant_id age|01 old|02 Old|03 young", "both 'old' and 'Old'"),
         ("participant_id age|01 5|01 6", "two different rows"),
     ],
@@ -169,3 +186,32 @@ def test_a_changed_covariate_redoes_the_statistics(toy):
         participants(toy, f"participant_id age|{ages}")
         effects.append(toy.run(analysis={"statistics": {"formula": "age"}}).statistics()["effect"])
     np.testing.assert_allclose(effects[0], 2 * effects[1], rtol=1e-6)
+
+
+def test_covariates_as_people_write_them(toy):
+    participants(
+        toy, "session Age.(years) site participant_id|1 08 001 01|1 21 002 02|1 09 002 03|1 33 001 04"
+    )
+    study = toy.check(analysis={"statistics": {"formula": "age_years + site"}})
+    assert "age_years is continuous; site is a factor (001, 002)" in study.notes[-1]
+
+
+def test_renaming_a_level_renames_the_contrast(toy):
+    for name in ("control", "healthy"):
+        participants(toy, f"participant_id group|01 {name}|02 {name}|03 patient|04 patient")
+        assert (
+            toy.run(analysis={"statistics": {"formula": "group"}}).statistics()["contrast"][0]
+            == f"patient - {name}"
+        )
+
+
+def test_a_component_outside_a_runs_data_has_no_connectivity_there(toy):
+    data = make_run(0)[0]
+    data[((POINTS - CENTRES[3]) ** 2).sum(-1) < 10] = 0
+    save(toy.file("01"), data)
+    results = toy.run(analysis={"dynamics": {"window": 20, "states": 2}})
+    lost = match(blobs(), rows(results.maps))[0][3]
+    assert results.connectivity(sub="01").isna().sum().tolist() == [3 if k == lost else 1 for k in range(4)]
+    assert results.connectivity().notna().all(axis=None)
+    assert results.measure("states").query("sub == '01'")["value"].isna().all()
+    assert any(f"ic00{lost + 1}" in warning for warning in results.fit["warnings"])

@@ -84,3 +84,9 @@ def test_gifts_names(toy):
         np.testing.assert_allclose(nib.load(folder / f"groupica_{name}.nii").get_fdata(), expected, atol=1e-6)
     toy.run(group_pca={"n_components": 3})
     assert not folder.exists()
+
+
+def test_denoising_removes_what_the_analysis_filtered_out_too(toy):
+    results = toy.run(preprocess={"low_pass": 0.08, "confounds": "motion6"})
+    path = denoise(results.path, [match(blobs(), rows(results.maps))[0][0] + 1])[0]
+    assert abs(np.corrcoef(rows(nib.load(path)) @ blobs()[0], make_run(0)[1][:, 0])[0, 1]) < 0.3

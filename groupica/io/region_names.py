@@ -1,0 +1,66 @@
+"""The names and domains of an atlas's maps or regions, from the file beside it."""
+
+import re
+from pathlib import Path
+
+from groupica.errors import GroupICAError, listing
+from groupica.io import names as layout
+from groupica.io.files import read_text
+from groupica.io.tables import MISSING, Table, read_table, unguard
+
+INDEX_COLUMNS = ("index", "id", "value", "roi_label", "roi", "number", "label")
+NAME_COLUMNS = ("name", "roi_name", "label", "network", "region")
+BACKGROUND = {"background", "unknown", "none"}
+
+Names = dict[int, tuple[str | None, str | None]]
+Row = tuple[int | None, str | None, str | None]
+
+
+def read_region_names(image: Path, regions: list[int]) -> Names:
+    """Empty where there is no such file. An earlier result's maps take theirs from its components.tsv."""
+    stem = re.sub(r"(\.dscalar|\.dlabel)?\.(nii|img|hdr)(\.gz)?$", "", image.name)
+    candidates = [image.with_name(stem + ending) for ending in (".tsv", ".csv", ".txt")]
+    if stem.endswith("components") and image.parent.name == "group":
+        candidates.append(image.parents[1] / layout.COMPONENTS)
+    if not (path := next(filter(Path.exists, candidates), None)):
+        return {}
+    rows = (
+        _lines(path) if path.suffix == ".txt" else _cells(read_table(path, (*NAME_COLUMNS, *INDEX_COLUMNS)))
+    )
+    if rows and rows[0][0] in (0, None) and (rows[0][1] or "").lower() in BACKGROUND:
+        rows = rows[1:]
+    indices = [index for index, _, _ in rows if index is not None]
+    if not indices or indices == list(range(len(regions))):  # unnumbered, or counted from 0
+        if len(rows) != len(regions):
+            raise GroupICAError(f"{path} has {len(rows)} names for the {len(regions)} maps of {image.name}.")
+        indices = regions
+    return {index: (name, domain) for index, (_, name, domain) in zip(indices, rows, strict=True)}
+
+
+def _cells(table: Table) -> list[Row]:
+    numbered = [name for name in INDEX_COLUMNS if name in table and all(map(str.isdecimal, table.text(name)))]
+    named = table.first_of(name for name in NAME_COLUMNS if name not in numbered)
+    if named is None:
+        raise GroupICAError(f"{table.path} needs a `name` column; it has: {listing(table.columns)}.")
+
+    def text(cell: str) -> str | None:
+        return None if cell.lower() in MISSING else unguard(cell)
+
+    return [
+        (int(row[numbered[0]]) if numbered else None, text(row[named]), text(row.get("domain", "")))
+        for row in table.records()
+    ]
+
+
+def _lines(path: Path) -> list[Row]:
+    """Each line is a domain with its maps' numbers (GIFT), a number and a name, or a name alone."""
+    lines = [line.strip() for line in read_text(path).splitlines() if line.strip() and line[0] != "#"]
+    if all(domains := [re.fullmatch(r"([^,\d][^,]*?)\s*,([\d,\s]+)", line) for line in lines]):
+        return [
+            (int(number), f"{match[1]} {i}", match[1])
+            for match in filter(None, domains)
+            for i, number in enumerate(re.findall(r"\d+", match[2]), 1)
+        ]
+    if all(entries := [re.fullmatch(r"(\d+)[\s,]+(.+?)(?:(?:[\s,]+[\d.]+){3,4})?", line) for line in lines]):
+        return [(int(match[1]), match[2], None) for match in filter(None, entries)]
+    return [(None, line, None) for line in lines]
