@@ -104,7 +104,13 @@ def _publish(
     for name, unseen in output.remembered["fit"]["unseen"].items():
         log.warning("%s has no data over most of %s, which its analyses leave as n/a.", name, listing(unseen))
     fitted = Fitted(
-        config, output, reduced.study, reduced.space, components, key_of(key, quality_key(reduced))
+        config,
+        output,
+        reduced.study,
+        reduced.space,
+        components,
+        key_of(key, quality_key(reduced)),
+        job.plan.workers,
     )
     with stage("Quality and labels"):
         quality = assess(job, output, reduced)

@@ -1,12 +1,16 @@
 """Mass-univariate linear models: t and F tests, effect sizes, FDR and permutation FWE."""
 
-from dataclasses import dataclass, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import reduce
+from operator import iadd
+from threading import Lock
 
 import numpy as np
 
 from groupica.linalg import Array, Matrix, column_basis, reciprocal, spans
 
-BLOCK_CELLS = 2_000_000
+BLOCK_FEATURES = 2048
 
 
 @dataclass(frozen=True)
@@ -50,28 +54,35 @@ class Outcome:
     p_fwe: Array
 
 
-def fit_features(features: Matrix, hypothesis: Hypothesis, permutations: int = 0, seed: int = 0) -> Outcome:
-    """Outcome each column of (rows, features), on the rows where it is not NaN.
+def fit_features(
+    features: Matrix, hypothesis: Hypothesis, permutations: int = 0, seed: int = 0, threads: int = 1
+) -> Outcome:
+    """Tests each column of (rows, features), on the rows where it is not NaN.
 
     q is Benjamini and Hochberg's. p_fwe compares each p with the smallest in each of `permutations`
     Freedman-Lane permutations, or sign flips where the mean itself is tested.
     """
     from scipy import special, stats
 
-    rows, count = features.shape
-    out = Outcome(*np.full((9, count), np.nan))
+    out = Outcome(*np.full((9, features.shape[1]), np.nan))
     models: dict[bytes, _Model] = {}
-    for span in spans(count, max(64, BLOCK_CELLS // max(rows, 1000))):
+
+    def fit_block(span: slice) -> None:
         block = features[:, span].astype(np.float64)
         present = ~np.isnan(block)
         patterns, kinds = (
-            np.unique(present, axis=1, return_inverse=True) if not present.all() else (present[:, :1], 0)
+            (present[:, :1], 0) if present.all() else np.unique(present, axis=1, return_inverse=True)
         )
-        for kind, pattern in enumerate(patterns.T):
-            if pattern.tobytes() not in models:
-                models[pattern.tobytes()] = _Model(hypothesis.on_rows(pattern), permutations, seed)
+        for kind, rows in enumerate(patterns.T):
+            key = rows.tobytes()
+            model = models.get(key) or models.setdefault(
+                key, _Model(hypothesis.on_rows(rows), permutations, seed)
+            )
             columns = np.flatnonzero(np.broadcast_to(kinds == kind, block.shape[1]))
-            models[pattern.tobytes()].fit(block[np.ix_(pattern, columns)], out, span.start + columns)
+            model.fit(block[np.ix_(rows, columns)], out, span.start + columns)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(fit_block, spans(features.shape[1], BLOCK_FEATURES)))
 
     size, tested = hypothesis.tested.shape[1], ~np.isnan(out.f)
     out.p[:] = special.fdtrc(size, out.df, out.f)
@@ -83,14 +94,14 @@ def fit_features(features: Matrix, hypothesis: Hypothesis, permutations: int = 0
         )
         as_extreme = np.searchsorted(null, out.p[tested] * (1 + 1e-4), "right")
         out.p_fwe[tested] = (as_extreme + 1) / (permutations + 1)
-    return replace(out, df=np.where(tested, out.df, np.nan))
+    return out
 
 
 class _Model:
     """The hypothesis on one set of rows, with the largest F of each permutation so far."""
 
     def __init__(self, hypothesis: Hypothesis, permutations: int, seed: int) -> None:
-        self.hypothesis, self.largest = hypothesis, np.zeros(permutations)
+        self.hypothesis, self.largest, self.lock = hypothesis, np.zeros(permutations), Lock()
         rows, self.size = hypothesis.tested.shape
         self.usable = False
         if rows <= self.size:
@@ -103,19 +114,22 @@ class _Model:
         intercepts = 0 if hypothesis.subjects is None else len(set(hypothesis.subjects.tolist()))
         self.df = rows - intercepts - self.nuisance.shape[1] - self.size
         self.usable = self.df > 0 and self.tested.shape[1] == self.size
-        self.basis = np.c_[self.tested, self.nuisance].T.astype(np.float32)
-        rng = np.random.default_rng(seed)
-        groups = (
-            np.zeros(rows)
-            if hypothesis.subjects is None
-            else np.unique(hypothesis.subjects, return_inverse=True)[1]
+        rng, subjects = np.random.default_rng(seed), hypothesis.subjects
+        self.signs = (
+            None
+            if np.ptp(hypothesis.tested)
+            else rng.choice(np.array([-1, 1], np.int8), (permutations, rows))
         )
-        self.is_mean = not np.ptp(hypothesis.tested)
-        self.signs = rng.choice(np.array([-1, 1], np.int8), (permutations, rows)) if self.is_mean else None
+        groups = np.zeros(rows) if subjects is None else np.unique(subjects, return_inverse=True)[1]
         self.orders = np.empty((permutations, rows), np.int32)
         self.orders[:, np.argsort(groups, kind="stable")] = np.argsort(
             groups + rng.random((permutations, rows))
         )
+        moving = self.nuisance
+        if self.signs is None and np.allclose(self._residuals(np.ones((rows, 1))), 0):
+            # No permutation gives the residuals a mean, so the constant needs no fitting again.
+            moving = column_basis(_significant(moving - moving.mean(axis=0), moving))
+        self.basis = np.c_[self.tested, moving].T.astype(np.float32)
 
     def _residuals(self, values: Array) -> Array:
         values = self.hypothesis.centred(values)
@@ -141,27 +155,33 @@ class _Model:
         if self.size == 1:
             effect = out.effect[columns] = self.unique[:, 0] @ residuals / np.square(self.unique).sum()
             out.t[columns] = np.sign(effect) * np.sqrt(out.f[columns])
-            if np.isin(
-                self.hypothesis.tested, (0, 1)
-            ).all():  # a paired effect is in units of the differences
-                out.cohens_d[columns] = effect / np.sqrt(
-                    noise * (1 if self.hypothesis.subjects is None else 2)
-                )
+            # A paired effect is in units of the differences' spread.
+            spread = np.sqrt(noise * (1 if self.hypothesis.subjects is None else 2))
+            out.cohens_d[columns] = (
+                effect / spread if np.isin(self.hypothesis.tested, (0, 1)).all() else np.nan
+            )
         if len(columns):
             self._permute((residuals * reciprocal(np.sqrt(total))).astype(np.float32))
 
     def _permute(self, unit: Array) -> None:
-        for span in spans(len(self.largest), max(1, 200_000 // (len(self.basis) * unit.shape[1]))):
+        """`unit` holds residuals of length 1. F rises with the partial R-squared, which costs less."""
+        largest = np.empty_like(self.largest)
+        for span in spans(len(largest), 400_000 // (len(self.basis) * unit.shape[1])):
             moved = (
                 self.basis[:, self.orders[span]]
                 if self.signs is None
                 else self.basis[:, None] * self.signs[span]
             )
-            squares = np.square(moved.reshape(-1, len(unit)) @ unit).reshape(
-                len(self.basis), -1, unit.shape[1]
+            squares = (moved.reshape(-1, len(unit)) @ unit).reshape(len(self.basis), -1, unit.shape[1])
+            np.square(squares, out=squares)
+            explained, removed = (
+                reduce(iadd, part) if len(part) else 0 for part in np.split(squares, [self.size])
             )
-            ratio = squares[: self.size].sum(axis=0) / np.maximum(1 - squares.sum(axis=0), 1e-7)
-            self.largest[span] = np.maximum(self.largest[span], ratio.max(axis=1) * self.df / self.size)
+            largest[span] = np.max(explained / (1 + 1e-6 - removed), axis=1)
+        with self.lock:
+            self.largest = np.maximum(
+                self.largest, largest / np.maximum(1 - largest, 1e-9) * self.df / self.size
+            )
 
 
 def _significant(residuals: Array, original: Array) -> Array:

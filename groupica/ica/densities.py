@@ -14,17 +14,20 @@ class Density(Protocol):
     def spread(self) -> float:
         """About the standard deviation that a fitted source takes."""
 
-    def evaluate(self, u: Array) -> tuple[float, Array]:
-        """-log p(u) summed over the block, up to a constant, and its derivative at each u."""
+    def score(self, u: Array) -> Array:
+        """The derivative of -log p."""
+
+    def loss(self, u: Array, score: Array) -> float:
+        """-log p summed over the block, up to a constant."""
 
     def slope(self, u: Array, score: Array) -> Array:
         """The second derivative of -log p."""
 
 
-def log_cosh_sums(x: Array, tanh: Array) -> Array:
-    """Each row's sum of log cosh x, by cosh x = exp|x| / (1 + |tanh x|), which cannot overflow."""
+def log_cosh_sums(x: Array, tanh: Array, scale: float = 1) -> Array:
+    """Each row's sum of log cosh(scale * x), by cosh y = exp|y| / (1 + |tanh y|), which cannot overflow."""
     scratch = np.abs(x)
-    total = row_sums(scratch).astype(np.float64)
+    total = scale * row_sums(scratch).astype(np.float64)
     np.abs(tanh, out=scratch)
     scratch += 1
     # Factors lie in [1, 2], so one logarithm can serve a product of many.
@@ -38,10 +41,12 @@ class Logistic:
 
     spread = 2.2
 
-    def evaluate(self, u: Array) -> tuple[float, Array]:
+    def score(self, u: Array) -> Array:
         half = u * 0.5
-        score = np.tanh(half)
-        return 2 * log_cosh_sums(half, score).sum(), score
+        return np.tanh(half, out=half)
+
+    def loss(self, u: Array, score: Array) -> float:
+        return 2 * log_cosh_sums(u, score, 0.5).sum()
 
     def slope(self, u: Array, score: Array) -> Array:
         return 0.5 - 0.5 * score * score
@@ -54,12 +59,11 @@ class Switching:
     signs: Array
     spread = 1.0
 
-    def evaluate(self, u: Array) -> tuple[float, Array]:
-        score = np.tanh(u)
-        loss = self.signs @ log_cosh_sums(u, score) + np.vecdot(u, u).sum(dtype=np.float64) / 2
-        score *= self.signs[:, None].astype(u.dtype)
-        score += u
-        return loss, score
+    def score(self, u: Array) -> Array:
+        return u + self.signs[:, None].astype(u.dtype) * np.tanh(u)
+
+    def loss(self, u: Array, score: Array) -> float:
+        return self.signs @ log_cosh_sums(u, score - u) + np.vecdot(u, u).sum(dtype=np.float64) / 2
 
     def slope(self, u: Array, score: Array) -> Array:
         return 1 + self.signs[:, None].astype(u.dtype) * (1 - np.square(score - u))

@@ -25,8 +25,8 @@ class Likelihood:
         def kernel(block: Array) -> list[Array]:
             u = weights @ block
             u += bias
-            loss, score = self.density.evaluate(u)
-            sums = [np.asarray(loss), score @ block.T, row_sums(score)]
+            score = self.density.score(u)
+            sums = [np.asarray(self.density.loss(u, score)), score @ block.T, row_sums(score)]
             if curvature:
                 slope = self.density.slope(u, score)
                 u -= bias

@@ -23,12 +23,14 @@ def descend(
     for n_iter in range(1, max_iter + 1):
         before = point
         shuffled = np.take(data, rng.permutation(size), axis=1)
+        weights, bias = point[:, :-1].astype(np.float32), point[:, -1:].astype(np.float32)
         with np.errstate(all="ignore"):
             for span in spans(size - size % batch, batch):
-                sources = point[:, :-1] @ shuffled[:, span]
-                _, score = likelihood.density.evaluate(sources + point[:, -1:])
-                step = np.c_[np.eye(n) - score @ sources.T / batch, -row_sums(score) / batch]
-                point = likelihood.move(point, rate * step)
+                sources = weights @ shuffled[:, span]
+                score = likelihood.density.score(sources + bias)
+                weights += (weights - (score @ sources.T / batch) @ weights) * float(rate)
+                bias -= row_sums(score)[:, None] * float(rate / batch)
+        point = np.c_[weights, bias].astype(np.float64)
         if not np.abs(point).max() < 1e8:
             point, reference, rate = start, None, rate / 2
             continue

@@ -1,5 +1,6 @@
 """Draws maps: volumes as slices on anatomy, and CIFTI on its surface or, without one, by structure."""
 
+from functools import lru_cache
 from typing import Any, Protocol
 
 import matplotlib as mpl
@@ -22,6 +23,7 @@ class Canvas(Protocol):
     def draw(self, axes: Any, values: Array, limit: float, brief: bool = False) -> None: ...
 
 
+@lru_cache(maxsize=1)
 def canvas_for(results: Results) -> Canvas:
     if isinstance(results.space.grid, Grid):
         return Slices(results)

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from groupica.io import names
 from groupica.io.tables import read_matrix
 from groupica.report.brain import Structures, canvas_for
-from groupica.report.style import colour, colour_limit, new_figure, styled
+from groupica.report.style import BLUE, colour, colour_limit, new_figure, styled
 from groupica.results import Results
 
 
@@ -24,36 +24,45 @@ class ComponentPainter:
         spectrum = names.TABLES["spectrum"]
         self.spectrum = read_matrix(results.path / spectrum) if results.has(spectrum) else None
 
-    @styled
     def figure(self, k: int) -> Figure:
-        # Fixed positions, as automatic layout would double the time that a gallery takes.
-        figure, limit = new_figure(9.6, 2.7, layout="none"), colour_limit(self.maps[k])
-        box = (0.055, 0.17, 0.49, 0.78) if isinstance(self.canvas, Structures) else (0.005, 0.02, 0.55, 0.96)
-        self.canvas.draw(figure.add_axes(box), self.maps[k], limit)
+        return self.paint(self.frame(), k)
 
-        bar = figure.add_axes((0.563, 0.17, 0.011, 0.66), facecolor="0.8")
-        scale = colour(np.linspace(limit, -limit, 200)[:, None], limit)
-        bar.imshow(scale, aspect="auto", extent=(0, 1, -limit, limit), interpolation="nearest")
-        bar.yaxis.tick_right()
-        bar.set(xticks=[], yticks=[-limit, 0, limit])
-        bar.text(0.5, 1.05, "z", ha="center", transform=bar.transAxes)
-        bar.spines[:].set_visible(False)
-
-        course = figure.add_axes((0.66, 0.65, 0.33, 0.25))
-        course.plot(
-            *(np.insert(v, self.gaps, np.nan) for v in (self.times, self.courses[:, k])), linewidth=0.9
+    @styled
+    def frame(self) -> Figure:
+        """The empty axes. They take longer to make than to paint, so a gallery reuses one frame."""
+        figure = new_figure(9.6, 2.7, layout="none")
+        figure.add_axes(
+            (0.055, 0.17, 0.49, 0.78) if isinstance(self.canvas, Structures) else (0.005, 0.02, 0.55, 0.96)
         )
-        unit = "s" if self.timed else "volumes"
-        figure.text(0.66, 0.93, f"Time course of sub-{self.subject} ({unit})", fontsize=8.5)
-        plots = [course]
-        if self.spectrum is not None:
-            plots.append(figure.add_axes((0.66, 0.1, 0.33, 0.3)))
-            plots[1].fill_between(self.spectrum[:, 0], 100 * self.spectrum[:, k + 1], alpha=0.8, linewidth=0)
-            plots[1].set_ylim(bottom=0)
-            figure.text(0.66, 0.43, "Group spectrum (% of power, by Hz)", fontsize=8.5)
-        for axes in plots:
-            axes.margins(x=0)
+        bar = figure.add_axes((0.563, 0.17, 0.011, 0.66), facecolor="0.8", xticks=[])
+        bar.yaxis.tick_right()
+        bar.spines[:].set_visible(False)
+        figure.text(0.5685, 0.86, "z", ha="center")
+        titles = [f"Time course of sub-{self.subject} ({'s' if self.timed else 'volumes'})"]
+        titles += [] if self.spectrum is None else ["Group spectrum (% of power, by Hz)"]
+        for title, bottom in zip(titles, (0.62, 0.1), strict=False):
+            axes = figure.add_axes((0.66, bottom, 0.33, 0.28), xmargin=0)
+            figure.text(0.66, bottom + 0.31, title, fontsize=8.5)
             axes.locator_params(axis="x", nbins=4)
             axes.locator_params(axis="y", nbins=2)
             axes.tick_params(labelsize=8)
+        return figure
+
+    @styled
+    def paint(self, figure: Figure, k: int) -> Figure:
+        for axes in figure.axes:
+            for artist in (*axes.images, *axes.texts, *axes.lines, *axes.collections):
+                artist.remove()
+            axes.relim()
+        (brain, bar, course, *spectrum), limit = figure.axes, colour_limit(self.maps[k])
+        self.canvas.draw(brain, self.maps[k], limit)
+        scale = colour(np.linspace(limit, -limit, 200)[:, None], limit)
+        bar.imshow(scale, aspect="auto", extent=(0, 1, -limit, limit), interpolation="nearest")
+        bar.set(yticks=[-limit, 0, limit], ylim=(-limit, limit))
+        series = (np.insert(values, self.gaps, np.nan) for values in (self.times, self.courses[:, k]))
+        course.plot(*series, color=BLUE, linewidth=0.9)
+        if self.spectrum is not None:
+            power = 100 * self.spectrum[:, k + 1]
+            spectrum[0].fill_between(self.spectrum[:, 0], power, color=BLUE, alpha=0.8, linewidth=0)
+            spectrum[0].set_ylim(0, 1.1 * power.max() or 1)
         return figure

@@ -140,7 +140,12 @@ def stability(results: Results) -> Figure | None:
         return None
     figure = new_figure(4.7, 2.6)
     axes = figure.add_subplot()
-    axes.bar(np.arange(1, len(index) + 1), index, color=np.where(index < RELIABLE, ORANGE, BLUE))
+    axes.bar(
+        np.arange(1, len(index) + 1),
+        index,
+        0.8 if len(index) < 40 else 1,
+        color=np.where(index < RELIABLE, ORANGE, BLUE),
+    )
     axes.axhline(RELIABLE, color=GREY, linewidth=0.8, linestyle="--")
     axes.set(title="Stability across restarts", xlabel="Component", ylabel="ICASSO index", ylim=(0, 1))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -17,6 +17,13 @@ NORMALIZATIONS = {
     "intensity": "Each voxel was scaled to a mean of 100",
     "variance": "Each voxel was detrended and scaled to unit variance",
 }
+FEATURES = {
+    "fnc": "connectivity",
+    "spectra": "band power",
+    "states": "state measures",
+    "task": "task effects",
+    "maps": "voxelwise maps",
+}
 SCALINGS = {
     "zscore": "converted to z scores",
     "none": "left unscaled",
@@ -133,11 +140,12 @@ def _analyses(results: Results) -> Iterator[str]:
             "with AR(1) errors, using nilearn (Abraham et al., 2014)."
         )
     if settings := analysis["statistics"]:
+        features = " and ".join(FEATURES[feature] for feature in settings["features"])
         permuted = (
             f", and the family-wise error by {settings['permutations']} permutations (Winkler et al., 2014)"
         )
         yield (
-            f"The linear model ~ {settings['formula']} was fitted to {', '.join(settings['features'])} in "
+            f"The linear model ~ {settings['formula']} was fitted to {features} in "
             f"{results.table('design')['sub'].nunique()} subjects, each subject's runs averaged first. The "
             "false discovery "
             f"rate was controlled (Benjamini and Hochberg, 1995){permuted * bool(settings['permutations'])}."

@@ -41,8 +41,9 @@ RUN_COLUMNS = ("name", "tr", "volumes", "censored", "mean_fd", "tsnr", "coverage
 
 def render(results: Results) -> str:
     painter = ComponentPainter(results)
+    frame = painter.frame()
     components = [
-        record | {"figure": data_url(painter.figure(k))}
+        record | {"figure": data_url(painter.paint(frame, k))}
         for k, record in enumerate(_records(results.components))
     ]
     viewer = None

@@ -14,6 +14,7 @@ from groupica.steps.machine import available_cores, available_memory
 from groupica.steps.study import Study
 
 INTERPRETER = 170e6  # Python with numpy, nibabel and dask, and the allocator's slack
+SCIPY = 70e6  # scipy.signal
 PLOTTING = 330e6  # nilearn, matplotlib and pandas on top of that, with the anatomy
 PER_RUN = 30e3  # a run's records and tasks
 SHARED_TIME_SAMPLES = 300_000
@@ -54,7 +55,8 @@ def make_plan(config: Config, study: Study, voxels: int, order: int, client: Any
     size = config.subject_pca.n_components
     size = min(size if isinstance(size, int) else 2 * order, volumes)
     needs = _needs(config, study, voxels, volumes, size, order)
-    base = INTERPRETER + PER_RUN * len(study.members)
+    filters = config.preprocess.high_pass or config.preprocess.low_pass
+    base = INTERPRETER + PER_RUN * len(study.members) + SCIPY * bool(filters)
     spawned = INTERPRETER if settings.scheduler == "processes" else 0
 
     def peak(workers: int, run: float) -> float:
@@ -111,8 +113,12 @@ def _needs(config: Config, study: Study, voxels: int, volumes: int, size: int, o
         needs.append(_Need(2 * runs * maps + 40 * (runs * order) ** 2, 30 * 512 * runs * order))
     if config.model == "shared_time":
         needs.append(_Need(16.0 * SHARED_TIME_SAMPLES * order, 8.0 * SHARED_TIME_SAMPLES * order))
-    if config.report or config.analysis.statistics or config.analysis.dynamics:
+    has_task = config.analysis.task and any(member.run.events for member in study.members)
+    if config.report or config.analysis.dynamics or has_task:
         needs.append(_Need(PLOTTING + 3 * maps + 4.0 * study.grid.size * order, 0))
+    if statistics := config.analysis.statistics:
+        tests = order * voxels if "maps" in statistics.features else 0
+        needs.append(_Need(PLOTTING / 2 + 64e6 + 120.0 * tests + 16 * runs * order**2, 50e3 * runs))
     return needs
 
 

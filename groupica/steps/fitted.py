@@ -28,6 +28,7 @@ class Fitted:
     space: Space
     components: list[str]
     key: str
+    threads: int
 
     def files(self, member: Member) -> dict[str, str]:
         return run_files(member.run, self.space.grid.suffix, self.config.method)

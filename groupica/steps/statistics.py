@@ -77,7 +77,7 @@ def _test_maps(
                 log.warning("%d voxels are not tested, as some subject has no data there.", (~covered).sum())
             for comparison in (c for c in design.comparisons if c.units == units):
                 outcome = fit_features(
-                    features, comparison.hypothesis, settings.permutations, fitted.config.seed
+                    features, comparison.hypothesis, settings.permutations, fitted.config.seed, fitted.threads
                 )
                 stem = to_label(
                     f"{comparison.term} {comparison.contrast}".title()
