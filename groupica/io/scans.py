@@ -23,9 +23,11 @@ class Sampler:
     positions: Array  # (V,), or (corners, V) with weights
     weights: Array | None = None
 
-    def __call__(self, volumes: Array) -> Array:
-        # Positions are in range; "wrap" only spares numpy the check.
-        values = np.take(volumes, self.positions, axis=1, mode="wrap")
+    def __call__(self, volumes: Array, room: Array | None = None) -> Array:
+        """`room` is used for the result where it can be, which spares a copy."""
+        fits = room is not None and self.weights is None and room.dtype == volumes.dtype
+        # Positions are in range; "clip" only spares numpy the check.
+        values = np.take(volumes, self.positions, axis=1, out=room if fits else None, mode="clip")
         return values if self.weights is None else np.einsum("tcv,cv->tv", values, self.weights)
 
 
@@ -107,7 +109,7 @@ class Scan:
         filler, present = None, np.zeros(out.shape[1], bool)
         for rows, raw, scaled in self._volumes(frames):
             if smooth is None:
-                out[rows] = scaled(sampler(raw))
+                out[rows] = scaled(sampler(raw, out[rows] if isinstance(out, np.ndarray) else None))
                 continue
             volumes = scaled(raw)
             if filler is None:
