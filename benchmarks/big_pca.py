@@ -1,6 +1,7 @@
 """Group PCA of reduced runs in a folder, in a process of its own. It saves what it measured there."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from time import perf_counter
@@ -31,6 +32,7 @@ def make(folder, runs):
         (np.linalg.inv(np.linalg.cholesky(data @ data.T / VOXELS)) @ data).tofile(folder / f"{i}.f32")
 
     each(write, range(runs))
+    os.sync()
 
 
 def stack_of(folder, runs):
@@ -46,6 +48,7 @@ def product_rate():
 
 def measure(folder, runs):
     stack, marks = stack_of(folder, runs), []
+    each(lambda part: part[...].shape, stack.parts)  # so that the system has them cached
     with Callback(
         start=lambda _: marks.append(perf_counter()), finish=lambda *_: marks.append(perf_counter())
     ):

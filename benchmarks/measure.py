@@ -49,6 +49,7 @@ def simulate(folder, **options):
     # In a process of its own: a child's peak memory starts from its parent's.
     flags = [part for name, value in options.items() for part in (f"--{name.replace('_', '-')}", value)]
     process("-m", "groupica", "simulate", folder, "--no-artefacts", *flags)
+    os.sync()  # or the first timing would share the disk with this
     return folder
 
 

@@ -9,25 +9,19 @@ from groupica import __version__
 from groupica.config import Config, ConfigLike, read_config
 from groupica.errors import GroupICAError, listing
 from groupica.io import names
-from groupica.io.cache import Cache, key_of
+from groupica.io.cache import Cache
 from groupica.io.output import Output, locked
-from groupica.progress import collecting_warnings, log, logging_to, stage
+from groupica.progress import collecting_warnings, log, logging_to
 from groupica.report import refresh_report
 from groupica.results import Results
 from groupica.scheduling import cluster_client, require_shared, scheduled
-from groupica.steps.analyse import ANALYSES, analyse
 from groupica.steps.budget import in_units
-from groupica.steps.choices import apply_choices, current_choices, meaning
-from groupica.steps.decompose import Decomposition, decompose
-from groupica.steps.describe import describe
-from groupica.steps.fitted import Fitted
-from groupica.steps.index import write_index
+from groupica.steps.decompose import decompose
 from groupica.steps.job import Job
 from groupica.steps.preflight import Checked, check_model, preflight
-from groupica.steps.quality import assess, quality_key
-from groupica.steps.reduce import ReducedStudy, reduce_study
+from groupica.steps.publish import publish
+from groupica.steps.reduce import reduce_study
 from groupica.steps.study import Study
-from groupica.steps.write_maps import maps_key, write_maps
 
 
 def run(config: ConfigLike, *, quiet: bool = False) -> Results:
@@ -42,8 +36,7 @@ def run(config: ConfigLike, *, quiet: bool = False) -> Results:
         reduced = reduce_study(job, study, order)
         check_model(config, reduced.study)
         decomposition = decompose(job, reduced)
-        _warn_unconverged(config, decomposition)
-        _publish(job, output, reduced, decomposition, warnings)
+        publish(job, output, reduced, decomposition, warnings)
         refresh_report(output, config.report)
         job.cache.prune()
         log.info("Finished in %.1f s. The results are in %s", perf_counter() - began, config.output)
@@ -86,40 +79,6 @@ def started(config: Config, quiet: bool) -> Iterator[tuple[Job, Study, int | Non
         )
 
 
-def _publish(
-    job: Job, output: Output, reduced: ReducedStudy, decomposition: Decomposition, warnings: list[str]
-) -> None:
-    """Earlier results stay whole until here. From here to the index, the folder is marked unfinished."""
-    config, key = job.config, maps_key(job, reduced, decomposition)
-    components = names.component_names(reduced.order)
-    choices = current_choices(output, meaning(config, decomposition), components)
-    output.mark(finished=False)
-    if not output.is_current("maps", key):
-        if output.key("maps") != key:
-            output.drop("index", "report", "denoised", "gift", "melodic", *ANALYSES, "describe", "quality")
-        with stage("Back-reconstruction"):
-            write_maps(job, output, reduced, decomposition)
-    if unconverged := output.remembered["fit"]["unconverged_runs"]:
-        log.warning("Back-reconstruction did not converge for %s.", listing(unconverged, 3))
-    for name, unseen in output.remembered["fit"]["unseen"].items():
-        log.warning("%s has no data over most of %s, which its analyses leave as n/a.", name, listing(unseen))
-    fitted = Fitted(
-        config,
-        output,
-        reduced.study,
-        reduced.space,
-        components,
-        key_of(key, quality_key(reduced)),
-        job.plan.workers,
-    )
-    with stage("Quality and labels"):
-        quality = assess(job, output, reduced)
-        records = describe(fitted, job.cache, decomposition)
-    analyse(fitted, apply_choices(records, choices, config.analysis.components), quality)
-    write_index(fitted, decomposition, records, quality, warnings)
-    output.mark(finished=True)
-
-
 @contextmanager
 def _logged(config: Config) -> Iterator[Output]:
     with locked(config.output) as output:
@@ -147,18 +106,3 @@ def _announce(job: Job, study: Study) -> None:
         log.info(note)
     for excluded, reason in study.excluded.items():
         log.warning("Excluded %s: %s", excluded.name, reason)
-
-
-def _warn_unconverged(config: Config, decomposition: Decomposition) -> None:
-    if not decomposition.pca_converged:
-        log.warning("Group PCA did not converge. N may be far above the number of components in the data.")
-    if not decomposition.converged:
-        log.warning(
-            "ICA did not converge in %d iterations. Raise `ica.max_iter`, or lower N.", decomposition.n_iter
-        )
-    elif decomposition.unconverged_restarts:
-        log.warning(
-            "%d of %d ICA restarts did not converge; the one used did.",
-            decomposition.unconverged_restarts,
-            config.ica.restarts,
-        )

@@ -11,7 +11,7 @@ import yaml
 
 from groupica.errors import GroupICAError, listing, suggest
 from groupica.io import names
-from groupica.io.entities import LONG_NAMES, bare_label, comparable
+from groupica.io.entities import LONG_NAMES, ORDER, bare_label, comparable
 from groupica.io.files import read_bytes, read_json
 from groupica.io.headers import open_scan
 from groupica.io.output import check_format, read_ledger
@@ -24,23 +24,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 TEXT_COLUMNS = ("name", "label", "domain", "match", "reason", "reasons", "condition", "term", "contrast")
-ENTITY_COLUMNS = (
-    "sub",
-    "ses",
-    "task",
-    "acq",
-    "ce",
-    "rec",
-    "dir",
-    "run",
-    "echo",
-    "space",
-    "cohort",
-    "res",
-    "den",
-    "desc",
-    "reg",
-)
+ENTITY_COLUMNS = (*ORDER, "desc", "reg")
 
 
 def load(path: str | os.PathLike) -> "Results":
@@ -185,8 +169,7 @@ class Results:
         used = self.runs[self.runs["status"] == "ok"]
         return (
             f"<groupica.Results: {len(self.components)} components, {len(used)} runs of "
-            f"{used['sub'].nunique()} "
-            f"subjects{'' if self.converged else ', NOT converged'}, in {self.path}>"
+            f"{used['sub'].nunique()} subjects{'' if self.converged else ', NOT converged'}, in {self.path}>"
         )
 
     def _repr_html_(self) -> str:

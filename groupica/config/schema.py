@@ -242,8 +242,7 @@ class Config(Section):
             if feature != "maps" and self.model == "shared_time" and self.method is None:
                 raise ValueError(
                     f"with spatial concatenation all runs share their time courses, so {feature} cannot "
-                    "differ; "
-                    "test maps, or set `back_reconstruction.method: dual_regression`"
+                    "differ; test maps, or set `back_reconstruction.method: dual_regression`"
                 )
         if self.model == "joint" and (self.subject_pca.n_components != "auto" or not self.subject_pca.whiten):
             raise ValueError(

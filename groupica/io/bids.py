@@ -25,8 +25,7 @@ POOLED = ("space", "cohort", "desc", "reg", "filt")  # these must agree across a
 NOT_SERIES = {"mean", "coreg", "hmc"}  # `desc`s of single images that end in _bold
 HOW_TO_MAKE = (
     "They come from fMRIPrep (with `--level full`, and a standard space in `--output-spaces`), XCP-D or "
-    "C-PAC. "
-    "If these images are already aligned, list them in `input.files`."
+    "C-PAC. If these images are already aligned, list them in `input.files`."
 )
 
 

@@ -214,8 +214,7 @@ def _name_subjects(runs: list[Run]) -> tuple[list[Run], list[str]]:
     }
     note = (
         f"Took {len(set(labels))} subjects for {len(labels)} runs from their paths "
-        f"({listing(dict.fromkeys(labels), 3)}). "
-        "If that is wrong, use `input.table` with a `sub` column."
+        f"({listing(dict.fromkeys(labels), 3)}). If that is wrong, use `input.table` with a `sub` column."
     )
     return [named.get(run, run) for run in runs], [note] if unnamed else []
 

@@ -4,6 +4,7 @@ A file is entered in the ledger before it is written, and written atomically. So
 that exists is whole and current, and a file that is not in the ledger is never touched.
 """
 
+import json
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +17,9 @@ from isal import isal_zlib
 
 from groupica.errors import GroupICAError, listing
 from groupica.io import names
-from groupica.io.files import read_json, remove_partials, write_json
+from groupica.io.files import read_json, remove_partials, write_text
+
+PathOf = Callable[[str], Path]
 
 log = logging.getLogger("groupica.output")
 
@@ -62,7 +65,7 @@ class Output:
         self._products: dict[str, Any] = self._ledger["products"]
 
     def save(self) -> None:
-        write_json(self.root / names.LEDGER, self._ledger)
+        write_text(self.root / names.LEDGER, json.dumps(self._ledger))
 
     def refuse_foreign(self, files: Iterable[str]) -> None:
         own = {name for product in self._products.values() for name in product["files"]}
@@ -72,11 +75,12 @@ class Output:
                 "and will not overwrite. Choose another folder."
             )
 
+    @property
+    def products(self) -> list[str]:
+        return list(self._products)
+
     def key(self, product: str) -> str | None:
         return self._products.get(product, {}).get("key")
-
-    def files(self, product: str) -> list[str]:
-        return list(self._products.get(product, {}).get("files", []))
 
     def is_current(self, product: str, key: str) -> bool:
         entry = self._products.get(product)
@@ -121,7 +125,7 @@ class Output:
             self.save()
 
     @contextmanager
-    def writing(self, product: str, key: str) -> Iterator[Callable[[str], Path]]:
+    def writing(self, product: str, key: str) -> Iterator[PathOf]:
         """Makes a product. What it yields claims a file for it and gives the path."""
         self.begin(product, key)
         yield lambda name: self.claim(product, name)[0]

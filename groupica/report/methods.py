@@ -136,8 +136,7 @@ def _analyses(results: Results) -> Iterator[str]:
     if results.has(names.TABLES["task_fit"]):
         yield (
             f"Time courses were regressed on the task, convolved with the {analysis['task']['hrf']} response "
-            "function, "
-            "with AR(1) errors, using nilearn (Abraham et al., 2014)."
+            "function, with AR(1) errors, using nilearn (Abraham et al., 2014)."
         )
     if settings := analysis["statistics"]:
         features = " and ".join(FEATURES[feature] for feature in settings["features"])

@@ -81,7 +81,7 @@ def _start(sketch: _Sketch) -> _State:
 
 
 def _multiply(chunk: Array, search: Array) -> Array:
-    return (chunk @ search.T).T @ chunk
+    return search @ chunk.T @ chunk
 
 
 def _extend(state: _State, product: Array, n_components: int) -> _State:

@@ -9,10 +9,11 @@ import numpy as np
 from groupica.config import Config
 from groupica.errors import GroupICAError, Problems, listing
 from groupica.io.cache import key_of
+from groupica.io.output import PathOf
 from groupica.progress import log, stage
 from groupica.steps.connectivity import plan_windows, write_connectivity, write_dynamics
 from groupica.steps.covariates import Model, build_model
-from groupica.steps.fitted import Fitted, PathOf
+from groupica.steps.fitted import Fitted
 from groupica.steps.statistics import write_statistics
 from groupica.steps.study import Study
 from groupica.steps.survey import check_band

@@ -16,7 +16,7 @@ from groupica.steps.study import Study
 INTERPRETER = 170e6  # Python with numpy, nibabel and dask, and the allocator's slack
 SCIPY = 70e6  # scipy.signal
 PLOTTING = 330e6  # nilearn, matplotlib and pandas on top of that, with the anatomy
-PER_RUN = 30e3  # a run's records and tasks
+PER_RUN = 20e3  # a run's records and tasks, beside its motion estimates
 SHARED_TIME_SAMPLES = 300_000
 GUESSED_ORDER = 50  # while a rule has yet to choose N
 
@@ -56,7 +56,7 @@ def make_plan(config: Config, study: Study, voxels: int, order: int, client: Any
     size = min(size if isinstance(size, int) else 2 * order, volumes)
     needs = _needs(config, study, voxels, volumes, size, order)
     filters = config.preprocess.high_pass or config.preprocess.low_pass
-    base = INTERPRETER + PER_RUN * len(study.members) + SCIPY * bool(filters)
+    base = INTERPRETER + (PER_RUN + 80 * volumes) * len(study.members) + SCIPY * bool(filters)
     spawned = INTERPRETER if settings.scheduler == "processes" else 0
 
     def peak(workers: int, run: float) -> float:

@@ -12,10 +12,11 @@ from groupica.config.schema import Connectivity, Dynamics
 from groupica.errors import GroupICAError, listing
 from groupica.io import names
 from groupica.io.files import atomic
+from groupica.io.output import PathOf
 from groupica.io.tables import format_cells, format_rows, write_table
 from groupica.linalg import Array
 from groupica.progress import log
-from groupica.steps.fitted import Fitted, PathOf, write_levels
+from groupica.steps.fitted import Fitted, write_levels
 from groupica.steps.study import Member
 from groupica.steps.survey import require_tr
 
@@ -62,8 +63,7 @@ def plan_windows(
         if length < MIN_WINDOW:
             raise GroupICAError(
                 f"`analysis.dynamics.window` is {settings.window:g} s, only {length} volumes of "
-                f"{member.name}; "
-                f"a correlation needs at least {MIN_WINDOW}."
+                f"{member.name}; a correlation needs at least {MIN_WINDOW}."
             )
         plan[member] = (
             window_starts(member.frames[: 0 if member in unusable else None], length, settings.step),

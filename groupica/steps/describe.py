@@ -12,11 +12,12 @@ from groupica.io.atlases import read_atlas
 from groupica.io.cache import Cache
 from groupica.io.grids import Grid
 from groupica.io.headers import open_scan
+from groupica.io.output import PathOf
 from groupica.io.tables import read_matrix, write_matrix
 from groupica.linalg import Array
 from groupica.progress import log
 from groupica.steps.decompose import Decomposition
-from groupica.steps.fitted import Fitted, PathOf, mean_of_subjects, write_levels
+from groupica.steps.fitted import Fitted, mean_of_subjects, write_levels
 from groupica.steps.quality import volumes_file
 from groupica.steps.study import Member, by_subject
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,12 @@ import numpy as np
 from groupica.config import Config
 from groupica.io import names
 from groupica.io.files import atomic
-from groupica.io.output import Output
+from groupica.io.output import Output, PathOf
 from groupica.io.space import Space
 from groupica.io.tables import format_cells, format_rows, read_matrix
 from groupica.linalg import Array, present_mean
 from groupica.steps.study import Member, Study, by_subject
 from groupica.steps.write_maps import run_files
-
-PathOf = Callable[[str], Path]
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from groupica.linalg import Array, Smoother, reciprocal, spans
 from groupica.stages.clean import cleaning_operator, operator_rank
 from groupica.stages.preprocess import Series, preprocess
 from groupica.stages.smooth import gaussian_smoother
-from groupica.steps.study import Member, nuisance_of
+from groupica.steps.study import Member
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Loader:
     def series(self, member: Member) -> Iterator[tuple[Series, int | None]]:
         """The run, and the rank that cleaning left it if it was cleaned."""
         settings, scan = self.settings, member.scan
-        nuisance = nuisance_of(member.run, scan, settings)
+        nuisance = member.with_regressors(settings)
         cleans = nuisance.regressors.size or cleans_in_time(settings)
         operator = operator_of(nuisance, settings, member.tr) if cleans else None
         rank = (

@@ -28,7 +28,9 @@ def group_mask(study: Study, setting: str, cache: Cache) -> tuple[Space | None, 
     whole = Space.whole(study.grid)
     if setting != "auto" or not isinstance(study.grid, Grid):
         return _checked(whole, whole.mask if setting == "auto" else read_mask(setting, whole), setting), {}
-    sources = [fingerprint(m.run.mask) if m.run.mask else (m.image_key, m.first) for m in study.members]
+    sources = [
+        fingerprint(m.run.mask) if m.run.mask else (m.image_key, m.nuisance.stored[0]) for m in study.members
+    ]
     entry = cache.entry("mask", "group", study.grid.identity, sources)
     if not entry.exists():
         votes, failures = zip(
@@ -73,7 +75,7 @@ def _count_votes(whole: Space, members: Sequence[Member]) -> tuple[Array, list[s
 
 
 def _from_data(member: Member, whole: Space) -> Array:
-    frames = np.arange(member.first, member.scan.n_volumes)
+    frames = np.arange(member.nuisance.stored[0], member.scan.n_volumes)
     volumes = whole.read(member.scan, frames[:FEW])
     if not has_baseline(volumes.mean(axis=0), volumes.std(axis=0)):
         volumes = whole.read(member.scan, frames[: np.clip(2**23 // whole.size, 2 * FEW, MANY)])

@@ -86,8 +86,7 @@ def check_model(config: Config, study: Study) -> None:
             if own.shape != common.shape or np.abs(own - common).max(initial=0) > (member.tr or 1):
                 raise GroupICAError(
                     "`group_pca.concatenation: spatial` needs one task sequence, but the onsets of "
-                    f"{member.name} "
-                    f"differ from those of {first.name}."
+                    f"{member.name} differ from those of {first.name}."
                 )
         if member.tr != first.tr or not np.array_equal(member.frames, first.frames):
             raise GroupICAError(
@@ -110,8 +109,7 @@ def _check_output(config: Config) -> None:
         if root and output.is_relative_to(root) and root / "derivatives" not in output.parents:
             raise GroupICAError(
                 f"`output`: {config.output} is inside `input.{key}`, and groupica does not write into its "
-                "input. "
-                f"Choose a folder elsewhere, or {folder}/derivatives/groupica."
+                f"input. Choose a folder elsewhere, or {folder}/derivatives/groupica."
             )
     Output(config.output).refuse_foreign([*index.FILES, names.LOG, *[names.REPORT] * config.report])
 

@@ -24,7 +24,6 @@ from groupica.steps.decompose import Decomposition
 from groupica.steps.job import Job
 from groupica.steps.load import Loader, mask_smoother, operator_of
 from groupica.steps.reduce import ReducedStudy, Reduction
-from groupica.steps.study import nuisance_of
 
 PRIOR_SMOOTHING = 2.5  # FWHM in voxels
 
@@ -178,4 +177,4 @@ class _StoredRun:
 
     def operator(self) -> Array:
         member, settings = self.reduction.member, self.loader.settings
-        return operator_of(nuisance_of(member.run, member.scan, settings), settings, member.tr)
+        return operator_of(member.with_regressors(settings), settings, member.tr)

@@ -13,12 +13,13 @@ from groupica.io import names
 from groupica.io.disk_matrix import scratch_matrix
 from groupica.io.entities import to_label
 from groupica.io.grids import Grid
+from groupica.io.output import PathOf
 from groupica.io.tables import read_table, unguard, write_table
 from groupica.linalg import Array, Matrix
 from groupica.progress import log
 from groupica.stages.summarize import average_runs
 from groupica.steps.covariates import Model
-from groupica.steps.fitted import Fitted, PathOf
+from groupica.steps.fitted import Fitted
 from groupica.steps.write_maps import unshrunk_maps
 
 ALPHA = 0.05

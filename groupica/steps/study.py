@@ -24,8 +24,7 @@ class Member:
     scan: Scan
     tr: float | None
     start: float
-    first: int  # the first stored volume that is used
-    frames: Array  # the volumes used, by position in the acquisition
+    nuisance: Nuisance  # without its regressors, which would add up over a large study
     facts: Mapping[str, Any]  # for runs.tsv
     image_key: str
     key: str  # of all that the cleaned run depends on, other than the settings and the mask
@@ -33,6 +32,13 @@ class Member:
     @property
     def name(self) -> str:
         return self.run.name
+
+    @property
+    def frames(self) -> Array:
+        return self.nuisance.frames
+
+    def with_regressors(self, settings: Preprocess) -> Nuisance:
+        return nuisance_of(self.run, self.scan, settings) if self.facts["regressors"] else self.nuisance
 
 
 @dataclass(frozen=True)

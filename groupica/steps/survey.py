@@ -1,6 +1,7 @@
 """Finds the runs and reads their headers and tables, collecting every problem before any computing."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from uuid import uuid4
 
@@ -92,9 +93,8 @@ def _member(run: Run, config: Config, notes: list[str]) -> Member:
         "regressors": nuisance.regressors.shape[1],
         "mean_fd": nuisance.mean_fd,
     }
-    return Member(
-        run, scan, tr, timing.start, int(nuisance.stored[0]), nuisance.frames, facts, image_key, key
-    )
+    light = replace(nuisance, regressors=np.empty((len(nuisance.frames), 0)))
+    return Member(run, scan, tr, timing.start, light, facts, image_key, key)
 
 
 def _check_rank(nuisance: Nuisance, tr: float | None, config: Config) -> None:

@@ -16,12 +16,13 @@ from groupica.config.schema import Task
 from groupica.errors import GroupICAError
 from groupica.io import names
 from groupica.io.events import Events, read_events
+from groupica.io.output import PathOf
 from groupica.io.tables import column_key, require_one_spelling, write_table
 from groupica.linalg import Array
 from groupica.stages.clean import operator_rank
-from groupica.steps.fitted import Fitted, PathOf, mean_of_subjects, write_levels
+from groupica.steps.fitted import Fitted, mean_of_subjects, write_levels
 from groupica.steps.load import operator_of
-from groupica.steps.study import Member, nuisance_of
+from groupica.steps.study import Member
 from groupica.steps.survey import require_tr
 
 MAX_CONDITIONS = 200
@@ -84,7 +85,7 @@ def write_task(fitted: Fitted, chosen: list[int], plan: TaskPlan, settings: Task
             task_regressors(events.timing, events.conditions, plan.conditions, times, settings.hrf), frames
         )
         # The design goes through the same cleaning as the data, or the effects would be biased.
-        operator = operator_of(nuisance_of(member.run, member.scan, cleaning), cleaning, member.tr)
+        operator = operator_of(member.with_regressors(cleaning), cleaning, member.tr)
         drifts = np.c_[np.ones(len(frames)), operator @ drift_regressors(frames, member.tr)[:, 1:]]
         fit = fit_task(
             fitted.timecourses(member)[:, chosen],

@@ -10,7 +10,7 @@ import numpy as np
 from groupica.io import names
 from groupica.io.cache import Entry, key_of
 from groupica.io.headers import open_scan
-from groupica.io.output import Output
+from groupica.io.output import Output, PathOf
 from groupica.io.runs import Run
 from groupica.io.space import Space
 from groupica.io.tables import write_matrix, write_table
@@ -80,42 +80,54 @@ def write_maps(job: Job, output: Output, reduced: ReducedStudy, decomposition: D
         parts = [task(_write_subjects, reconstructor, output.root, batch) for batch in batches(subjects)]
         moments = tree_reduce(Moments.merge, parts).compute()
 
-        maps = (
-            zscore(moments.mean)
-            if job.config.model == "template"
-            else decomposition.entry.matrix("maps")[...]
-        )
-        images = {
-            "components": maps,
-            "mean": moments.mean,
-            "mask": np.ones(space.size),
-            "coverage": moments.count,
-        }
-        if len(subjects) > 1:
-            images |= {"std": moments.std, "t": moments.t}
-        labels = names.component_names(reduced.order)
-        files = (names.GROUP_IMAGES[name] + space.grid.suffix for name in images)
-        paths = dict(zip(images, output.claim(PRODUCT, *files), strict=True))
-        each(
-            lambda name: space.write(paths[name], images[name], labels if images[name].ndim > 1 else [name]),
-            images,
-        )
+        _write_group(output, path_of, reduced, decomposition, moments, job.config.model == "template")
+        _remember(output, items, reduced.order)
 
-        records = [item.record.load() for item in items]
-        explained = np.mean([record["explained"] for record in records], axis=0)
-        unseen = {item.run.name: r["seen"] < MIN_SEEN for item, r in zip(items, records, strict=True)}
-        output.remembered["images"] = {run.member.name: run.member.image_key for run in reduced.runs}
-        output.remembered["fit"] = {
-            "explained": explained.tolist(),
-            "unseen": {name: np.array(labels)[own].tolist() for name, own in unseen.items() if own.any()},
-            "unconverged_runs": [
-                item.run.name for item, r in zip(items, records, strict=True) if not r["converged"]
-            ],
-        }
-        if decomposition.timecourses is not None:
-            write_matrix(path_of(names.TABLES["shared_timecourses"]), decomposition.timecourses, labels)
-        if decomposition.eigenvalues is not None:
-            write_table(path_of(names.TABLES["scree"]), _scree(decomposition, reduced.order))
+
+def _write_group(
+    output: Output,
+    path_of: PathOf,
+    reduced: ReducedStudy,
+    decomposition: Decomposition,
+    moments: Moments,
+    guided: bool,
+) -> None:
+    space, labels = reduced.space, names.component_names(reduced.order)
+    maps = zscore(moments.mean) if guided else decomposition.entry.matrix("maps")[...]
+    images = {
+        "components": maps,
+        "mean": moments.mean,
+        "mask": np.ones(space.size),
+        "coverage": moments.count,
+    }
+    if moments.count.max() > 1:
+        images |= {"std": moments.std, "t": moments.t}
+    paths = output.claim(PRODUCT, *(names.GROUP_IMAGES[name] + space.grid.suffix for name in images))
+    writes = zip(
+        paths, images.values(), (labels if rows.ndim > 1 else () for rows in images.values()), strict=True
+    )
+    each(lambda write: space.write(*write), writes)
+    if decomposition.timecourses is not None:
+        write_matrix(path_of(names.TABLES["shared_timecourses"]), decomposition.timecourses, labels)
+    if decomposition.eigenvalues is not None:
+        write_table(path_of(names.TABLES["scree"]), _scree(decomposition, reduced.order))
+
+
+def _remember(output: Output, items: Sequence[_Item], order: int) -> None:
+    """What later steps need to know of the fits, even once the cache is cleared."""
+    records, labels = (
+        {item.run.name: item.record.load() for item in items},
+        np.array(names.component_names(order)),
+    )
+    unseen = {name: labels[record["seen"] < MIN_SEEN].tolist() for name, record in records.items()}
+    output.remembered["images"] = {
+        item.run.name: item.assignment.reduction.member.image_key for item in items
+    }
+    output.remembered["fit"] = {
+        "explained": np.mean([record["explained"] for record in records.values()], axis=0).tolist(),
+        "unseen": {name: components for name, components in unseen.items() if components},
+        "unconverged_runs": [name for name, record in records.items() if not record["converged"]],
+    }
 
 
 def _write_subjects(reconstructor: Reconstructor, root: Path, subjects: Sequence[Sequence[_Item]]) -> Moments:

@@ -10,13 +10,12 @@ import numpy as np
 
 from groupica.errors import GroupICAError, suggest
 from groupica.io.files import atomic, write_text
-from groupica.io.output import locked
+from groupica.io.output import PathOf, locked
 from groupica.io.tables import read_matrix, write_table
 from groupica.linalg import Array
 from groupica.results import Results
 from groupica.stages.summarize import Moments
 
-PathOf = Callable[[str], Path]
 PREFIX = "groupica"
 
 
