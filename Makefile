@@ -5,7 +5,7 @@ DEV := .venv
 .PHONY: demo test lint bench
 
 demo: $(DEMO)/installed
-	test -f data/demo/dataset_description.json || $(DEMO)/bin/groupica simulate data/demo --states
+	test -f data/demo/dataset_description.json || $(DEMO)/bin/groupica simulate data/demo --states --effect 0.8
 	$(DEMO)/bin/groupica run data/demo.yaml
 
 test: $(DEV)/installed

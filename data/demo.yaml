@@ -1,4 +1,4 @@
-# `make demo` simulates data/demo with `groupica simulate --states`, then runs this.
+# `make demo` simulates data/demo with `groupica simulate`, then runs this.
 input:
   bids: demo
 output: demo-results

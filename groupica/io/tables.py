@@ -192,8 +192,8 @@ def write_table(path: Path, records: Iterable[Mapping[str, Any]], columns: Seque
 def format_cells(cells: Iterable[Any]) -> str:
     """The start of a row, up to and including the tab after these cells."""
     text = io.StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\t").writerow(map(_cell, cells))
-    return text.getvalue()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerow(map(_cell, cells))
+    return text.getvalue()[:-1] + "\t"
 
 
 def format_rows(start: str, labels: Sequence[str], values: Array) -> bytes:
