@@ -14,7 +14,8 @@ if __name__ == "__main__":
         sys.exit(f"The suites are {', '.join(SUITES)}, or all.")
     # An installed package has its bytecode; a checkout may not.
     compile_dir(Path(__file__).parents[1] / "groupica", quiet=1)
-    print("| Suite | Case | groupica, s | Beside | Its time, s | Ratio | Notes |\n|---|---|---|---|---|---|---|"
+    print(
+        "| Suite | Case | groupica, s | Beside | Its time, s | Ratio | Notes |\n|---|---|---|---|---|---|---|"
     )
     for suite in chosen:
         with TemporaryDirectory(prefix="groupica-bench-") as folder:

@@ -59,4 +59,4 @@ def rebin(frequencies: Array, power: Array, edges: Array) -> Array:
     half = (frequencies[1] - frequencies[0]) / 2
     bounds = np.clip(np.r_[frequencies - half, frequencies[-1] + half], 0, frequencies[-1])
     overlap = np.minimum(edges[1:, None], bounds[1:]) - np.maximum(edges[:-1, None], bounds[:-1])
-    return np.maximum(overlap, 0) / np.diff(bounds) @ power
+    return np.maximum(overlap, 0) @ power * reciprocal(np.diff(bounds) @ power)

@@ -59,7 +59,7 @@ class Slices:
     def peak(self, values: Array) -> Array:
         index = apply_affine(
             np.linalg.inv(self.display.affine),
-            self.coordinates[(values if values.max() > 0 else -values).argmax()],
+            self.coordinates[(values if 2 * values.max() > -values.min() else -values).argmax()],
         )
         return np.clip(np.round(index).astype(int), 0, np.array(self.display.shape) - 1)
 
@@ -135,7 +135,7 @@ class Surface:
             shade = np.linspace(110, 215, len(own))[:, None]
             pixels = np.where(colours[:, 3:] > 0, colours[:, :3], shade) / 255
             axes.scatter(across, up, max(2, 4e4 / len(own)), pixels, linewidths=0)
-            axes.text(across.mean(), up.min() - 16, title, ha="center", fontsize=8)
+            axes.text(across.mean(), up.min() - 24, title, ha="center", fontsize=8)
         axes.set_aspect("equal")
         axes.set_axis_off()
 

@@ -240,7 +240,7 @@ def map_statistics(results: Results) -> Figure | None:
     if not results.has(names.statistics_table("maps")):
         return None
     table = results.statistics("maps").dropna(subset="t")
-    best = table[table["q"] < ALPHA].nsmallest(4, "p")
+    best = table[(table["q"] < ALPHA) & ~(table["p_fwe"] >= ALPHA)].nsmallest(4, "p")
     if best.empty:
         return None
     canvas, named = canvas_for(results), titles(results)

@@ -64,6 +64,7 @@ def test_states(distance, centre):
 
 
 def test_spectra_find_a_tone():
+    assert rebin(np.linspace(0, 1, 9), np.ones((9, 1)), np.linspace(0, 1, 17)) == pytest.approx(1 / 16)
     np.testing.assert_allclose(np.abs(slepians(90)), np.abs(dpss(90, 3, 5)), atol=1e-9)
     frequencies, power = multitaper(np.sin(2 * np.pi * 0.06 * 2 * np.arange(300))[:, None], 2.0)
     assert rebin(frequencies, power, np.array([0, 0.05, 0.07, 0.25]))[:, 0] == pytest.approx(
