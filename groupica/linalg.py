@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
 
@@ -71,7 +71,7 @@ def column_basis(columns: Array, tolerance: float = 1e-9) -> Array:
     return left[:, singular > tolerance]
 
 
-def reciprocal(values: Array) -> Array:
+def reciprocal(values: ArrayLike) -> Array:
     """1 / values, and 0 where they are not positive."""
     values = np.asarray(values)
     return np.divide(1, values, out=np.zeros(values.shape, np.result_type(values, 1.0)), where=values > 0)
