@@ -2,9 +2,10 @@
 
 import sys
 from compileall import compile_dir
-from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
-from tempfile import TemporaryDirectory
+
+from benchmarks.measure import report
 
 SUITES = ("main", "solvers", "analyses", "wide", "scaling")
 
@@ -15,9 +16,14 @@ if __name__ == "__main__":
     # An installed package has its bytecode; a checkout may not.
     compile_dir(Path(__file__).parents[1] / "groupica", quiet=1)
     print(
-        "| Suite | Case | groupica, s | Beside | Its time, s | Ratio | Notes |\n|---|---|---|---|---|---|---|"
+        "| Suite | Case | groupica, s | Beside | Its time, s | Ratio | Notes "
+        "|\n|---|---|---|---|---|---|---|",
+        flush=True,
     )
     for suite in chosen:
-        with TemporaryDirectory(prefix="groupica-bench-") as folder:
-            for row in import_module(f"benchmarks.{suite}").rows(Path(folder)):
-                print(f"| {suite} | {row} |", flush=True)
+        # A process each, since a child's peak memory starts from its parent's.
+        worker = get_context("spawn").Process(target=report, args=(suite,))
+        worker.start()
+        worker.join()
+        if worker.exitcode:
+            sys.exit(worker.exitcode)

@@ -6,6 +6,9 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
 
 
@@ -82,3 +85,9 @@ def slower(case, ours, reference, theirs, notes=""):
     return (
         f"{case} | {ours.seconds:.3g} | {reference} | {theirs.seconds:.3g} | {ratio:.2f}x its time | {notes}"
     )
+
+
+def report(suite):
+    with TemporaryDirectory(prefix="groupica-bench-") as folder:
+        for row in import_module(f"benchmarks.{suite}").rows(Path(folder)):
+            print(f"| {suite} | {row} |", flush=True)

@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from time import perf_counter
+from typing import Any
 
 from groupica import __version__
 from groupica.config import Config, ConfigLike, read_config
@@ -29,11 +31,13 @@ def run(config: ConfigLike, *, quiet: bool = False) -> Results:
     config, began = read_config(config), perf_counter()
     with (
         collecting_warnings() as warnings,
-        started(config, quiet) as (job, study, order),
+        started(config, quiet) as start,
         _logged(config) as output,
+        start.workers(),
     ):
-        _announce(job, study)
-        reduced = reduce_study(job, study, order)
+        job = start.job
+        _announce(job, start.study)
+        reduced = reduce_study(job, start.study, start.template_size)
         check_model(config, reduced.study)
         decomposition = decompose(job, reduced)
         publish(job, output, reduced, decomposition, warnings)
@@ -50,16 +54,29 @@ def check(config: ConfigLike) -> Checked:
 
 def reduce_subjects(config: ConfigLike, subjects: Sequence[str]) -> None:
     """Reduces some subjects, or all, into the cache. Any number of these may share an output folder."""
-    with started(read_config(config), quiet=False) as (job, study, order):
+    with started(read_config(config), quiet=False) as start, start.workers():
+        study = start.study
         known = {run.subject for run in [*(member.run for member in study.members), *study.excluded]}
         if unknown := [subject for subject in subjects if subject not in known]:
             raise GroupICAError(f"--participant-label: no run of {listing(unknown)} is selected.")
-        reduce_study(job, study, order, subjects)
+        reduce_study(start.job, study, start.template_size, subjects)
+
+
+@dataclass(frozen=True)
+class Start:
+    job: Job
+    study: Study
+    template_size: int | None
+    client: Any
+
+    def workers(self) -> AbstractContextManager[None]:
+        """Enter this inside the output's lock, so that after an interrupt the lock outlasts the workers."""
+        return scheduled(self.job.config.compute.scheduler, self.job.plan.workers, self.client)
 
 
 @contextmanager
-def started(config: Config, quiet: bool) -> Iterator[tuple[Job, Study, int | None]]:
-    """Checks everything, then starts the workers. Yields the job, its runs, and N if a template fixes it."""
+def started(config: Config, quiet: bool) -> Iterator[Start]:
+    """Connects to any cluster, and checks everything."""
     with ExitStack() as stack:
         stack.enter_context(logging_to(None, logging.WARNING if quiet else logging.INFO))
         client = stack.enter_context(cluster_client(config.compute.scheduler))
@@ -71,12 +88,8 @@ def started(config: Config, quiet: bool) -> Iterator[tuple[Job, Study, int | Non
             require_shared(
                 client, [config.output, *(member.run.images[0] for member in checked.study.members)]
             )
-        stack.enter_context(scheduled(config.compute.scheduler, checked.plan.workers, client))
-        yield (
-            Job(config, Cache(config.output / names.CACHE), checked.plan),
-            checked.study,
-            checked.template_size,
-        )
+        job = Job(config, Cache(config.output / names.CACHE), checked.plan)
+        yield Start(job, checked.study, checked.template_size, client)
 
 
 @contextmanager
@@ -87,7 +100,7 @@ def _logged(config: Config) -> Iterator[Output]:
             try:
                 yield output
             except BaseException as error:
-                log.error("Stopped: %s", error or type(error).__name__)
+                log.error("Stopped: %s", str(error) or type(error).__name__)
                 raise
 
 

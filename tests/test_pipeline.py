@@ -90,6 +90,7 @@ from groupica.cli import main
 pattern, number, replace = sys.argv[1], int(sys.argv[2]), pathlib.Path.replace
 def replace_or_die(self, target):
     if target.match(pattern):
+        pathlib.Path.replace = replace
         os.kill(os.getpid(), number)
     return replace(self, target)
 pathlib.Path.replace = replace_or_die
@@ -107,7 +108,11 @@ def test_a_killed_run_carries_on_to_the_same_result(toy):
         "connectivity/runs.tsv",
         "out/runs.tsv",
     ]
-    for point, number in [("reduced/*", signal.SIGINT), *((point, signal.SIGKILL) for point in points)]:
+    for point, number in [
+        ("mask/*.npz", signal.SIGINT),
+        ("reduced/*.baseline.f32", signal.SIGINT),
+        *((point, signal.SIGKILL) for point in points),
+    ]:
         arguments = [sys.executable, "-c", KILLER, point, str(int(number)), "run", config]
         process = subprocess.run(arguments, capture_output=True, text=True)
         assert process.returncode == (130 if number == signal.SIGINT else -number), process.stderr

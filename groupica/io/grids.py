@@ -128,7 +128,8 @@ class Grayordinates:
 
     @classmethod
     def of(cls, axis: Any) -> "Grayordinates":
-        layout = [(str(name), span.start) for name, span, _ in axis.iter_structures()]
+        starts = np.flatnonzero(np.r_[True, axis.name[1:] != axis.name[:-1]])
+        layout = starts.tolist(), axis.name[starts].tolist()
         affine = None if axis.affine is None else (np.round(axis.affine, 2) + 0.0).tolist()
         digest = sha256(repr((layout, sorted(axis.nvertices.items()), affine)).encode())
         digest.update(axis.vertex.astype(np.int64).tobytes() + axis.voxel.astype(np.int64).tobytes())
@@ -165,7 +166,16 @@ class Grayordinates:
         names: Sequence[str],
         tr: float | None,
     ) -> None:
-        self.image(np.array([volume.copy() for volume in volumes]), names, tr).to_stream(stream)
+        values = np.array([volume.copy() for volume in volumes])
+        stream.write(_cifti_header(self, len(values), tuple(names), tr))
+        stream.write(values.tobytes("F"))
+
+
+@lru_cache(maxsize=4)
+def _cifti_header(grid: Grayordinates, rows: int, names: tuple[str, ...], tr: float | None) -> bytes:
+    """Cached, as its XML takes far longer to make than the data does to write, and the runs share it."""
+    blank = np.zeros((rows, grid.size), np.float32)
+    return grid.image(blank, names, tr).to_bytes()[: -blank.nbytes]
 
 
 AnyGrid = Grid | Grayordinates

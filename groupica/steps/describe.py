@@ -39,7 +39,10 @@ MEASURES = (
 def describe(fitted: Fitted, cache: Cache, decomposition: Decomposition) -> list[dict[str, Any]]:
     """A record for each component, for components.tsv."""
     output, space = fitted.output, fitted.space
-    maps = space.read(open_scan(output.root / (names.GROUP_IMAGES["components"] + space.grid.suffix)))
+    if fitted.config.model == "template":  # the study's own maps, not the template's
+        maps = space.read(open_scan(output.root / (names.GROUP_IMAGES["components"] + space.grid.suffix)))
+    else:
+        maps = decomposition.entry.matrix("maps")[...]
     surface = read_surfaces(fitted.config.input.surfaces, space.grid)
     entry = cache.entry("describe", "components", fitted.key, fitted.study.in_mni, surface)
     if not (entry.exists() and output.is_current("describe", entry.key)):

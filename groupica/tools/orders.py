@@ -45,9 +45,11 @@ def compare_orders(
     if orders and min(orders) < 2:
         raise GroupICAError("--orders: an order is at least 2.")
     with (
-        started(_with_order(config, max(orders, default=2)), quiet) as (job, study, _),
+        started(_with_order(config, max(orders, default=2)), quiet) as start,
         locked(config.output) as output,
+        start.workers(),
     ):
+        job, study = start.job, start.study
         orders = sorted(set(orders or _default_orders(study, config)))
         # Its own corner of the cache, so that neither this nor `run` supersedes the other's work.
         job = replace(job, cache=Cache(job.cache.root, "orders_"))
