@@ -49,7 +49,8 @@ def exact_is_cheaper(shape: tuple[int, int], n_components: int) -> bool:
     short, long = sorted(shape)
     block = krylov.block_size(n_components)
     exact, iterative = short * short * (long + 12 * short), 30 * block * short * long
-    return short <= 4 * block or (short <= MAX_EXACT_SIDE and exact <= max(iterative, NEGLIGIBLE_COST))
+    fits = short <= max(MAX_EXACT_SIDE, 12 * block)  # with many components, iterating needs as much memory
+    return short <= 4 * block or (fits and exact <= max(iterative, NEGLIGIBLE_COST))
 
 
 def _exact(stack: Stack, n_components: int) -> tuple[Array, Array, float]:

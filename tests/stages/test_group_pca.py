@@ -37,6 +37,7 @@ def test_too_many_components_states_the_rank(exact):
 
 def test_large_stacks_are_never_decomposed_exactly():
     assert exact_is_cheaper((800, 70_000), 20)
+    assert exact_is_cheaper((3000, 70_000), 150)
     assert not exact_is_cheaper((50_000, 70_000), 50)
 
 
