@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +16,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from groupica.config import Config, read_config
 from groupica.errors import GroupICAError, Problems
+from groupica.graphs import each
 from groupica.io.anatomy import mni_template
 from groupica.io.cache import Cache
+from groupica.io.files import TemporaryFolder
 from groupica.io.given import given_runs
 from groupica.io.headers import open_scan
 from groupica.io.names import component_names
@@ -26,15 +27,19 @@ from groupica.io.runs import Found
 from groupica.io.space import Space
 from groupica.linalg import Array
 from groupica.progress import log, logging_to
-from groupica.scheduling import cluster_client, each, scheduled
-from groupica.stages.back_reconstruct import METHODS
+from groupica.scheduling import cluster_client, scheduled
+from groupica.stages.back_reconstruct import shrinks
 from groupica.steps.budget import GUESSED_ORDER, make_plan
-from groupica.steps.decompose import decompose, store_decomposition
+from groupica.steps.decompose import decompose
+from groupica.steps.decomposition import Decomposition
+from groupica.steps.estimates import Estimates
 from groupica.steps.job import Job
 from groupica.steps.masking import expected_voxels
 from groupica.steps.preflight import check_model
-from groupica.steps.reconstruct import RunFit, fit_shrinkage, prepare
-from groupica.steps.reduce import ReducedStudy, reduce_runs, reduce_study
+from groupica.steps.reconstruct import Reconstructor, RunFit, fit_shrinkage
+from groupica.steps.reduce import reduce_runs, reduce_study
+from groupica.steps.reduced import ReducedStudy
+from groupica.steps.sizing import Sizing
 from groupica.steps.study import Study, report_bad
 from groupica.steps.survey import survey
 
@@ -105,13 +110,15 @@ class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         """`confounds` has an array, DataFrame or table's path for each image. All columns are used."""
         if y is not None and confounds is None:
             warnings.warn("GroupICA ignores `y`. Pass confounds by name: confounds=...", stacklevel=2)
-        with self._job(imgs, confounds, self.mask) as (job, study):
+        folder = TemporaryFolder(self._scratch())
+        with self._job(imgs, confounds, self.mask, Cache(folder.path)) as (job, study):
             check_model(job.config, study)
             reduced = reduce_study(job, study)
             found = decompose(job, reduced)
-            shrinks = METHODS[str(job.config.method)].shrinks
-            self._prior = fit_shrinkage(job, reduced, found) if shrinks else None
-            self._space, self._maps, self._mixing_gram = reduced.space, found.group().maps, found.mixing_gram
+            estimates = Estimates.of(job, reduced.space, found)
+            self._prior = fit_shrinkage(estimates, reduced) if shrinks(job.config.method) else None
+            self._space, self._maps, self._mixing_gram = reduced.space, found.maps(), found.mixing_gram
+        self._fitted_runs = folder
         self.variance_explained_, self.stability_ = found.explained, found.stability
         self.converged_, self.n_iter_ = found.converged and found.pca_converged, found.n_iter
         if not self.converged_:
@@ -162,43 +169,39 @@ class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
 
     def _reconstruct(self, imgs: Any, confounds: Any, pick: Callable[[RunFit], Array]) -> list[Array]:
         check_is_fitted(self)
-        with self._job(imgs, confounds, self.mask_img_) as (job, study):
-            runs, bad = reduce_runs(job, self._space, study.members, len(self._maps))
+        space, order = self._space, len(self._maps)
+        folder = TemporaryFolder(self._scratch())
+        cache = Cache(folder.path, earlier=self._fitted_runs.path)
+        with folder, self._job(imgs, confounds, self.mask_img_, cache) as (job, study):
+            entry = job.cache.entry("components", "given", self._maps)
+            found = Decomposition.save(entry, self._maps, {"mixing_gram": self._mixing_gram})
+            runs, bad = reduce_runs(job, space, study.members, Sizing(job.config, space.size, order), found)
             report_bad(bad, False, problems := Problems())
             problems.raise_any()
-            found = store_decomposition(
-                job.cache.entry("components", "given", self._maps),
-                self._maps,
-                {"mixing_gram": self._mixing_gram},
-            )
-            reconstructor, assignments = prepare(
-                job, ReducedStudy(study, self._space, runs, len(self._maps)), found, self._prior
-            )
+            reconstruct = Reconstructor.of(job, ReducedStudy(study, space, runs, order), found, self._prior)
+            return each(lambda run: pick(reconstruct(run, found.group())), runs)
 
-            return each(lambda assignment: pick(reconstructor(assignment, found.group())), assignments)
+    def _scratch(self) -> Path | None:
+        parent = getattr(self.memory, "location", self.memory)
+        return Path(parent) if parent else None
 
     @contextmanager
-    def _job(self, imgs: Any, confounds: Any, mask: Any) -> Iterator[tuple[Job, Study]]:
-        """Reduced runs go to a temporary folder, under `memory` if that is a path."""
-        parent = getattr(self.memory, "location", self.memory)
-        if parent:
-            Path(parent).mkdir(parents=True, exist_ok=True)
+    def _job(self, imgs: Any, confounds: Any, mask: Any, cache: Cache) -> Iterator[tuple[Job, Study]]:
         with (
             _in_own_terms(),
-            TemporaryDirectory(prefix="groupica-", dir=parent) as folder,
             logging_to(None, logging.INFO if self.verbose else logging.WARNING),
             cluster_client("threads") as client,
         ):
-            config, problems = self._config(Path(folder), mask), Problems()
+            config, problems = self._config(cache.root, mask), Problems()
             study = survey(config, Found(given_runs(imgs, confounds)), problems)
             problems.raise_any()
             assert study
             if mask is None and self.mask_strategy in ("whole-brain-template", "gm-template"):
-                config = self._config(Path(folder), _template_mask(study, self.mask_strategy))
+                config = self._config(cache.root, _template_mask(study, self.mask_strategy))
             order = self.n_components if isinstance(self.n_components, int) else GUESSED_ORDER
             plan = make_plan(config, study, expected_voxels(study, config.input.mask), order, client)
             with scheduled("threads", plan.workers, client):
-                yield Job(config, Cache(Path(folder)), plan), study
+                yield Job(config, cache, plan), study
 
     def _config(self, folder: Path, mask: Any) -> Config:
         if self.algorithm == "iva":

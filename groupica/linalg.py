@@ -10,6 +10,7 @@ Array = NDArray[Any]
 
 # float32 products leave errors of about 1e-7 of the largest eigenvalue.
 RANK_TOLERANCE = {np.dtype("float32"): 5e-7, np.dtype("float64"): 1e-12}
+SCIPY_PAYS = 1100  # from this size, finding only some eigenvectors saves more than importing scipy costs
 
 
 class Matrix(Protocol):
@@ -36,10 +37,16 @@ def column_blocks(matrix: Matrix) -> list[slice]:
     return spans(matrix.shape[-1], min(max(1024, 1_250_000 // max(matrix.shape[-2], 1)), 8192))
 
 
-def principal_axes(covariance: Array, tolerance: float) -> tuple[Array, Array]:
+def principal_axes(covariance: Array, tolerance: float, most: int | None = None) -> tuple[Array, Array]:
     """Eigenvalues above `tolerance` times the largest, descending, and their vectors as columns."""
-    values, vectors = np.linalg.eigh(covariance.astype(np.float64))
-    kept = np.flatnonzero(values > max(values[-1], 0) * tolerance)[::-1]
+    covariance, size = covariance.astype(np.float64, copy=False), len(covariance)
+    if most and size > max(4 * most, SCIPY_PAYS):
+        from scipy.linalg import eigh
+
+        values, vectors = eigh(covariance, subset_by_index=(size - most, size - 1), check_finite=False)
+    else:
+        values, vectors = np.linalg.eigh(covariance)
+    kept = np.flatnonzero(values > max(values[-1], 0) * tolerance)[::-1][:most]
     vectors = vectors[:, kept]
     # LAPACK's signs depend on rounding; fix them so that results repeat.
     peaks = vectors[np.abs(vectors).argmax(axis=0), np.arange(len(kept))]

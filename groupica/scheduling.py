@@ -2,22 +2,20 @@
 
 import multiprocessing
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import dask.multiprocessing
 import dask.threaded
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from groupica.errors import GroupICAError, listing
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @contextmanager
@@ -44,13 +42,14 @@ def cluster_client(scheduler: str) -> Iterator[Any]:
 @contextmanager
 def scheduled(scheduler: str, workers: int, client: Any = None) -> Iterator[None]:
     """Each worker gets one BLAS thread: BLAS's own threads fight the workers for the cores."""
+    _keep_freed_memory()
     with ExitStack() as stack:
         stack.enter_context(threadpool_limits(1, "blas"))
         if client is not None:
-            client.run(_one_blas_thread)
+            client.run(_prepare_worker)
             get = client.get
         elif scheduler == "processes":
-            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _one_blas_thread)
+            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _prepare_worker)
             get = partial(dask.multiprocessing.get, pool=stack.enter_context(pool), chunksize=1)
         else:
             get = partial(dask.threaded.get, pool=stack.enter_context(ThreadPoolExecutor(workers)))
@@ -58,10 +57,17 @@ def scheduled(scheduler: str, workers: int, client: Any = None) -> Iterator[None
         yield
 
 
-def _one_blas_thread() -> None:
-    import numpy  # noqa: F401  BLAS must be loaded before it can be limited
-
+def _prepare_worker() -> None:
+    _keep_freed_memory()
     threadpool_limits(1, "blas")
+
+
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a block this large, it reuses smaller ones rather than map fresh pages.
+
+    On small images those page faults would take a quarter of the time.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 def require_shared(client: Any, paths: list[Path]) -> None:
@@ -77,12 +83,3 @@ def require_shared(client: Any, paths: list[Path]) -> None:
 
 def _missing(paths: list[Path]) -> list[Path]:
     return [path for path in paths if not path.exists()]
-
-
-def task(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A delayed call whose arguments dask passes as they are, without searching them for more tasks."""
-    return dask.delayed(partial(function, *arguments), pure=False, traverse=False)()
-
-
-def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    return list(dask.compute(*(task(function, item) for item in items)))

@@ -8,15 +8,16 @@ import pytest
 
 from tests.helpers import ROOT
 
-NUMERICS = {"errors", "linalg", "ica", "stages", "analysis"}
+NUMERICS = {"errors", "linalg", "graphs", "ica", "stages", "analysis"}
 BELOW_STEPS = NUMERICS | {"io", "config", "progress", "scheduling"}
 ALLOWED = {
     "errors": set(),
     "linalg": set(),
+    "graphs": set(),
     "progress": set(),
     "scheduling": {"errors"},
     "ica": {"errors", "linalg"},
-    "stages": {"errors", "linalg", "ica"},
+    "stages": {"errors", "linalg", "graphs", "ica"},
     "analysis": NUMERICS,
     "io": {"errors", "linalg"},
     "config": NUMERICS | {"io"},

@@ -55,7 +55,7 @@ def test_only_what_a_change_affects_is_done_again(toy, reads):
     toy.add("sub-05_task-rest", 5)
     toy.run()
     assert reads == ["05"]
-    assert len(list((first.path / "cache/group_pca").glob("*.f32"))) == 1
+    assert len(list((first.path / "cache/group_pca").glob("*.white.f32"))) == 1
 
 
 def test_a_changed_input_is_never_served_from_the_cache(toy, reads):

@@ -5,7 +5,8 @@ import os
 import re
 import zipfile
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ def key_of(*parts: Any) -> str:
             return [value.shape, sha256(value.tobytes()).hexdigest()]
         return value.model_dump() if hasattr(value, "model_dump") else str(value)
 
-    return sha256(json.dumps([__version__, *parts], default=encode).encode()).hexdigest()[:24]
+    return sha256(json.dumps(parts, default=encode).encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class Entry:
 
     def exists(self) -> bool:
         try:
-            shapes = self._shapes()
-            return all(self._path(f"{n}.f32").stat().st_size == 4 * r * c for n, (r, c) in shapes.items())
+            sizes = {self._path(f"{name}.f32"): 4 * r * c for name, (r, c) in self.shapes.items()}
+            return self._path().exists() and all(path.stat().st_size == size for path, size in sizes.items())
         except (OSError, EOFError, ValueError, zipfile.BadZipFile):
             return False
 
@@ -51,9 +52,10 @@ class Entry:
         for name, matrix in (matrices or {}).items():
             with atomic(self._path(f"{name}.f32")) as stream:
                 stream.write(np.ascontiguousarray(matrix, np.float32).reshape(-1).data)
-        shapes = json.dumps({name: matrix.shape for name, matrix in (matrices or {}).items()})
+        shapes = vars(self)["shapes"] = {name: matrix.shape for name, matrix in (matrices or {}).items()}
+        given = {name: array for name, array in arrays.items() if array is not None}
         with atomic(self._path()) as stream:
-            np.savez(stream, shapes=shapes, **{name: a for name, a in arrays.items() if a is not None})
+            np.savez(stream, shapes=json.dumps(shapes), **given)
 
     def load(self, *names: str) -> dict[str, Any]:
         """The named arrays, or all; one of no dimensions comes back as a Python value."""
@@ -63,17 +65,24 @@ class Entry:
 
     def matrix(self, name: str, rows: int | None = None) -> DiskMatrix:
         """A stored matrix, or its first rows."""
-        length, width = self._shapes()[name]
+        length, width = self.shapes[name]
         return DiskMatrix(self._path(f"{name}.f32"), (length if rows is None else min(rows, length), width))
 
-    def _shapes(self) -> dict[str, list[int]]:
+    @cached_property
+    def shapes(self) -> dict[str, list[int]]:
         return json.loads(self.load("shapes")["shapes"])
 
 
 class Cache:
-    def __init__(self, root: Path, prefix: str = "") -> None:
-        self.root, self.prefix = root, prefix
+    """`earlier` is another cache's folder, whose entries are used where they are up to date."""
+
+    def __init__(self, root: Path, prefix: str = "", earlier: Path | None = None) -> None:
+        self.root, self.prefix, self.earlier = root, prefix, earlier
         self._used: set[Entry] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker's copy leaves out the entries in use, which grow with the study."""
+        return Cache, (self.root, self.prefix, self.earlier)
 
     @property
     def scratch(self) -> Path:
@@ -81,7 +90,11 @@ class Cache:
 
     def entry(self, stage: str, slot: str, *key_parts: Any) -> Entry:
         """`slot` names what the entry is of, such as a run; a new key for a slot supersedes the old."""
-        entry = Entry(self.root / (self.prefix + stage), slot[:150], key_of(stage, slot, *key_parts))
+        entry = Entry(
+            self.root / (self.prefix + stage), slot[:150], key_of(__version__, stage, slot, *key_parts)
+        )
+        if self.earlier and (found := replace(entry, folder=self.earlier / entry.folder.name)).exists():
+            return found
         self._used.add(entry)
         return entry
 

@@ -3,6 +3,9 @@
 import json
 import os
 import re
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -90,3 +93,27 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1) + "\n")
+
+
+class TemporaryFolder:
+    """Deleted with this object, or on leaving it as a context. A pickle or a copy of it has no path."""
+
+    def __init__(self, parent: Path | None = None) -> None:
+        if parent:
+            parent.mkdir(parents=True, exist_ok=True)
+        self.path = Path(tempfile.mkdtemp(prefix="groupica-", dir=parent)).absolute()
+        self._remove = weakref.finalize(self, _remove_own, self.path, os.getpid())
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        self._remove()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": None}
+
+
+def _remove_own(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child shares the object, but not the folder
+        shutil.rmtree(folder, ignore_errors=True)

@@ -13,6 +13,7 @@ from dask.system import CPU_COUNT
 from groupica import __version__
 from groupica.config.reader import validate
 from groupica.errors import GroupICAError
+from groupica.graphs import each
 from groupica.io.entities import stem_of
 from groupica.io.files import atomic, write_json
 from groupica.io.grids import Grid
@@ -20,7 +21,7 @@ from groupica.io.names import run_file
 from groupica.io.tables import write_matrix, write_table
 from groupica.linalg import Array, spans, zscore
 from groupica.progress import stage
-from groupica.scheduling import each, scheduled
+from groupica.scheduling import scheduled
 from groupica.simulation import signals
 from groupica.simulation.maps import ARTEFACTS, Brain, make_brain
 from groupica.simulation.recipe import Recipe

@@ -1,12 +1,13 @@
 """Temporal concatenation: the runs' reduced matrices as one lazy (sum of L, V) array."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 from uuid import uuid4
 
 import numpy as np
 
-from groupica.linalg import Array, Matrix
+from groupica.graphs import task
+from groupica.linalg import Array, Matrix, spans
 
 CHUNK_BYTES = 96 * 2**20
 MIN_CHUNKS = 8
@@ -34,7 +35,7 @@ class Stack:
         rows, columns = index
         start, stop, _ = rows.indices(self.shape[0])
         out = np.empty((stop - start, len(range(*columns.indices(self.shape[1])))), self.dtype)
-        for i in range(np.searchsorted(self.edges, start, "right") - 1, np.searchsorted(self.edges, stop)):
+        for i in self._touching(start, stop):
             top, bottom = max(start, self.edges[i]), min(stop, self.edges[i + 1])
             within = slice(top - self.edges[i], bottom - self.edges[i]), columns
             if read_into := getattr(self.parts[i], "read_into", None):  # spares a copy
@@ -43,10 +44,33 @@ class Stack:
                 out[top - start : bottom - start] = self.parts[i][within]
         return out
 
-    def as_dask(self, split_axis: int = 0) -> Any:
-        """A dask array in chunks of whole rows (0) or of whole columns (1)."""
+    def map_chunks(self, function: Callable[..., Any], *delayed: Any, axis: int = 0) -> list[Any]:
+        """A delayed function(chunk, *delayed) for each chunk of whole rows (0) or of whole columns (1).
+
+        The call is fused with the read, so that a chunk never waits in memory or travels between workers.
+        """
+        pieces = spans(self.shape[axis], chunk_length(self.shape, axis))
+        windows = (self._window(slice(None), span) if axis else self._window(span) for span in pieces)
+        return [task(_on_chunk, function, *window)(*delayed) for window in windows]
+
+    def as_dask(self, axis: int = 0) -> Any:
+        """The same chunks as a dask array. The stages do without it, as dask.array is slow to import."""
         import dask.array as da
 
-        chunks = {split_axis: chunk_length(self.shape, split_axis), 1 - split_axis: -1}
+        chunks = {axis: chunk_length(self.shape, axis), 1 - axis: -1}
         meta = np.empty((0, 0), self.dtype)
         return da.from_array(self, chunks, name=f"stack-{uuid4().hex}", meta=meta, fancy=False)
+
+    def _touching(self, start: int, stop: int) -> range:
+        return range(np.searchsorted(self.edges, start, "right") - 1, np.searchsorted(self.edges, stop))
+
+    def _window(self, rows: slice, columns: slice = slice(None)) -> tuple["Stack", tuple[slice, slice]]:
+        """Only the parts that a chunk needs, so that a task's size does not grow with the study."""
+        start, stop, _ = rows.indices(self.shape[0])
+        parts = self._touching(start, stop)
+        top = int(self.edges[parts.start])
+        return Stack(self.parts[parts.start : parts.stop]), (slice(start - top, stop - top), columns)
+
+
+def _on_chunk(function: Callable[..., Any], stack: Stack, index: tuple[slice, slice], *arguments: Any) -> Any:
+    return function(stack[index], *arguments)

@@ -6,10 +6,10 @@ import dask
 import numpy as np
 
 from groupica.errors import GroupICAError
+from groupica.graphs import tree_reduce
 from groupica.linalg import RANK_TOLERANCE, Array, inner, mix, principal_axes, skew_signs
 from groupica.stages import krylov
 from groupica.stages.concatenate import Stack
-from groupica.stages.fold import map_chunks, tree_reduce
 
 NEGLIGIBLE_COST = 3e10
 MAX_EXACT_SIDE = 2500  # the Gram matrix and its eigenvectors then take about 200 MB
@@ -18,10 +18,11 @@ MAX_EXACT_SIDE = 2500  # the Gram matrix and its eigenvectors then take about 20
 @dataclass(frozen=True)
 class GroupSpace:
     white: Array  # (N, V): the principal maps, with unit variance
-    eigenvalues: Array  # descending; at least N, and more where they come free
+    eigenvalues: Array  # descending; at least N, and more for the scree plot
     total_variance: float
     passes: int
     residual: float  # the largest of |C z - lambda z| / lambda; 0 when exact
+    loadings: Array | None  # (rows, N): the stack regressed on `white`, where that comes free
 
 
 def group_pca(stack: Stack, n_components: int, exact: bool | None = None) -> GroupSpace:
@@ -29,19 +30,28 @@ def group_pca(stack: Stack, n_components: int, exact: bool | None = None) -> Gro
     if exact is None:
         exact = exact_is_cheaper(stack.shape, n_components)
     if exact:
-        maps, values, total = _exact(stack, n_components)
+        maps, values, total, row_axes = _exact(stack, n_components)
         passes, residual = 2, 0.0
     else:
         maps, values, total, passes, residual = krylov.leading_axes(stack, n_components)
+        row_axes = None
     if len(values) < n_components:
         raise GroupICAError(
             f"`group_pca.n_components` is {n_components}, but the stacked runs have rank {len(values)}."
         )
     degrees = stack.shape[1] - 1
     # Rounding leaves the maps slightly off white, and the solvers rely on their being white.
-    white = mix(np.linalg.inv(np.linalg.cholesky(inner(maps, maps) / degrees)), maps)
-    white *= skew_signs(white)[:, None].astype(np.float32)
-    return GroupSpace(white, values / degrees, total / degrees, passes, residual)
+    whitener = np.linalg.inv(np.linalg.cholesky(inner(maps, maps) / degrees))
+    white = mix(whitener, maps)
+    signs = skew_signs(white)
+    white *= signs[:, None].astype(np.float32)
+    values = values / degrees
+    loadings = None if row_axes is None else row_axes * values[:n_components] @ whitener.T * signs
+    return GroupSpace(white, values, total / degrees, passes, residual, loadings)
+
+
+def scree_length(n_components: int) -> int:
+    return 3 * n_components + 20
 
 
 def exact_is_cheaper(shape: tuple[int, int], n_components: int) -> bool:
@@ -53,14 +63,17 @@ def exact_is_cheaper(shape: tuple[int, int], n_components: int) -> bool:
     return short <= 4 * block or (fits and exact <= max(iterative, NEGLIGIBLE_COST))
 
 
-def _exact(stack: Stack, n_components: int) -> tuple[Array, Array, float]:
-    """Through the Gram matrix of the stack's shorter side."""
+def _exact(stack: Stack, n_components: int) -> tuple[Array, Array, float, Array | None]:
+    """Through the Gram matrix of the stack's shorter side. If that is its rows, their axes come too."""
     wide = stack.shape[0] <= stack.shape[1]
-    lazy = stack.as_dask(1) if wide else stack.as_dask(0).T
-    gram = tree_reduce(np.add, map_chunks(lambda chunk: inner(chunk, chunk), lazy))
-    axes = dask.delayed(principal_axes)(gram, RANK_TOLERANCE[stack.dtype])
-    values, vectors, total = dask.compute(axes[0], axes[1][:, :n_components], gram.trace())
+    grams = stack.map_chunks(lambda chunk: inner(*[chunk if wide else chunk.T] * 2), axis=int(wide))
+    values, vectors, total = dask.delayed(_solve)(tree_reduce(np.add, grams), n_components).compute()
     if not wide:
-        return vectors.T.astype(np.float32), values, total
-    parts = map_chunks(lambda chunk: mix(vectors.T, chunk), lazy)
-    return np.concatenate(dask.compute(*parts), axis=1), values, total
+        return vectors.T.astype(np.float32), values, total, None
+    parts = stack.map_chunks(lambda chunk: mix(vectors.T, chunk), axis=1)
+    return np.concatenate(dask.compute(*parts), axis=1), values, total, vectors
+
+
+def _solve(gram: Array, n_components: int) -> tuple[Array, Array, float]:
+    values, vectors = principal_axes(gram, RANK_TOLERANCE[Stack.dtype], scree_length(n_components))
+    return values, vectors[:, :n_components].copy(), gram.trace()

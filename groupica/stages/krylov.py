@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import dask
 import numpy as np
 
+from groupica.graphs import tree_reduce
 from groupica.linalg import RANK_TOLERANCE, Array, column_blocks, inner, mix, principal_axes, reciprocal
 from groupica.stages.concatenate import Stack
-from groupica.stages.fold import map_chunks, tree_reduce
 
 RESIDUAL = 0.01  # eigenvalues are then good to about its square
 MAX_PASSES = 40
@@ -40,13 +40,13 @@ def block_size(n_components: int) -> int:
 
 def leading_axes(stack: Stack, n_components: int) -> tuple[Array, Array, float, int, float]:
     """The axes as rows, eigenvalues of C, its trace, the passes made and the final residual."""
-    lazy, size = stack.as_dask(), block_size(n_components)
-    sketches = map_chunks(lambda chunk: _sketch(chunk, size), lazy)
+    size = block_size(n_components)
+    sketches = stack.map_chunks(lambda chunk: _sketch(chunk, size))
     sketch = tree_reduce(lambda a, b: _merge(a, b, size), sketches)
     state, total = dask.persist(dask.delayed(_start)(sketch), sketch.total)
     passes, residual = 1, np.inf
     while residual > RESIDUAL and passes < MAX_PASSES:
-        product = tree_reduce(np.add, map_chunks(_multiply, lazy, state.search))
+        product = tree_reduce(np.add, stack.map_chunks(_multiply, state.search))
         state = dask.delayed(_extend)(state, product, n_components).persist()
         passes, residual = passes + 1, state.residual.compute()
     (axes, values), total = dask.compute(dask.delayed(_finish)(state, n_components), total)

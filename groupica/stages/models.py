@@ -4,13 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from groupica.linalg import Array, inner, principal_axes
-from groupica.stages.subject_pca import Reduced
-
-
-def group_timecourses(reduced: Reduced, white: Array, fluctuation: float) -> Array:
-    """A run's (T, N) time courses for white maps, scaled so that their squares are shares of its variance."""
-    return relative(reduced.basis, fluctuation) @ inner(reduced.data, white) / (white.shape[1] - 1)
+from groupica.linalg import Array, principal_axes
 
 
 def relative(basis: Array, fluctuation: float) -> Array:

@@ -77,7 +77,8 @@ def preprocess(data: Matrix, operator: Array | None = None, normalize: str = "vo
     operator = None if operator is None else operator.astype(np.float32)
     for block in column_blocks(data):
         part = data[:, block]
-        blank = blank[~(np.abs(part[blank]) > 0).any(axis=1)]
+        for columns in (part[:, ::64], part):  # a few voxels clear most volumes
+            blank = blank[~(np.abs(columns[blank]) > 0).any(axis=1)]
         mean[block], sd[block] = _demean(part)
         if operator is not None:
             part = operator @ part

@@ -6,7 +6,7 @@ from typing import Any
 
 from groupica.config.schema import Compute, Config
 from groupica.errors import GroupICAError
-from groupica.stages.back_reconstruct import METHODS
+from groupica.stages.back_reconstruct import METHODS, shrinks
 from groupica.stages.concatenate import CHUNK_BYTES, MIN_CHUNKS
 from groupica.stages.group_pca import exact_is_cheaper
 from groupica.stages.krylov import block_size
@@ -56,7 +56,7 @@ def make_plan(config: Config, study: Study, voxels: int, order: int, client: Any
     size = min(size if isinstance(size, int) else 2 * order, volumes)
     needs = _needs(config, study, voxels, volumes, size, order)
     filters = config.preprocess.high_pass or config.preprocess.low_pass
-    base = INTERPRETER + (PER_RUN + 80 * volumes) * len(study.members) + SCIPY * bool(filters)
+    base = INTERPRETER + (PER_RUN + 100 * volumes) * len(study.members) + SCIPY * bool(filters)
     spawned = INTERPRETER if settings.scheduler == "processes" else 0
 
     def peak(workers: int, run: float) -> float:
@@ -71,7 +71,7 @@ def make_plan(config: Config, study: Study, voxels: int, order: int, client: Any
     workers = max(count for count in range(1, most + 1) if peak(count, 0) <= budget)
     run = 4.0 * volumes * voxels
     room = min((budget - base - n.shared) / workers - n.per_worker - spawned for n in needs if n.holds_run)
-    images = order * (5 if config.method and METHODS[config.method].shrinks else 1)
+    images = order * (5 if shrinks(config.method) else 2 if config.model == "template" else 1)
     disk = 4.0 * voxels * (size + images + 3) * len(study.members) + workers * run * (run > room)
     return Plan(
         workers,

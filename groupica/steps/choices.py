@@ -12,7 +12,7 @@ from groupica.io.cache import key_of
 from groupica.io.output import Output
 from groupica.io.tables import MISSING, read_table, write_table
 from groupica.progress import log
-from groupica.steps.decompose import Decomposition
+from groupica.steps.decomposition import Decomposition
 
 COLUMNS = ("component", "label", "domain", "network", "notes")
 ANSWERS = dict.fromkeys(("true", "yes", "y", "1", "network", "signal"), True) | dict.fromkeys(

@@ -16,7 +16,7 @@ from groupica.io.output import PathOf
 from groupica.io.tables import read_matrix, write_matrix
 from groupica.linalg import Array
 from groupica.progress import log
-from groupica.steps.decompose import Decomposition
+from groupica.steps.decomposition import Decomposition
 from groupica.steps.fitted import Fitted, mean_of_subjects, write_levels
 from groupica.steps.quality import volumes_file
 from groupica.steps.study import Member, by_subject
@@ -42,7 +42,7 @@ def describe(fitted: Fitted, cache: Cache, decomposition: Decomposition) -> list
     if fitted.config.model == "template":  # the study's own maps, not the template's
         maps = space.read(open_scan(output.root / (names.GROUP_IMAGES["components"] + space.grid.suffix)))
     else:
-        maps = decomposition.entry.matrix("maps")[...]
+        maps = decomposition.maps()
     surface = read_surfaces(fitted.config.input.surfaces, space.grid)
     entry = cache.entry("describe", "components", fitted.key, fitted.study.in_mni, surface)
     if not (entry.exists() and output.is_current("describe", entry.key)):

@@ -1,21 +1,21 @@
 """Concatenates the reduced runs and finds the group's principal maps."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain
 
 import numpy as np
 
+from groupica.graphs import batches, each, fold
 from groupica.io.cache import Cache, Entry
-from groupica.io.disk_matrix import DiskMatrix
-from groupica.linalg import Array
+from groupica.linalg import Array, inner
 from groupica.progress import log
-from groupica.scheduling import task
 from groupica.stages import krylov
 from groupica.stages.concatenate import Stack
-from groupica.stages.fold import batches, tree_reduce
 from groupica.stages.group_pca import group_pca
-from groupica.stages.models import group_timecourses
-from groupica.steps.reduce import Reduction
+from groupica.stages.models import relative
+from groupica.steps.reduced import Reduction
+
+Placed = Sequence[tuple[Reduction, int]]  # runs, each with its first row in the stack
 
 
 def principal_maps(cache: Cache, slot: str, runs: Sequence[Reduction], order: int) -> Entry:
@@ -25,7 +25,7 @@ def principal_maps(cache: Cache, slot: str, runs: Sequence[Reduction], order: in
         if found.residual:
             log.info("Group PCA took %d passes to reach a residual of %.2g.", found.passes, found.residual)
         entry.save(
-            {"white": found.white},
+            {"white": found.white} | ({} if found.loadings is None else {"loadings": found.loadings}),
             eigenvalues=found.eigenvalues,
             total=found.total_variance,
             converged=found.residual <= krylov.RESIDUAL,
@@ -33,19 +33,32 @@ def principal_maps(cache: Cache, slot: str, runs: Sequence[Reduction], order: in
     return entry
 
 
-def run_timecourses(white: DiskMatrix, runs: Sequence[Reduction]) -> list[Array]:
-    maps = white[...]
-    return [group_timecourses(run.reduced(), maps, float(run.value("fluctuation"))) for run in runs]
+def principal_timecourses(principal: Entry, runs: Sequence[Reduction]) -> list[Array]:
+    """Each run's (T, N) time courses, scaled so that their squares are shares of its variance."""
+    return list(chain(*each(lambda batch: list(_timecourses(principal, batch)), _placed(runs))))
 
 
 def timecourse_covariance(cache: Cache, principal: Entry, runs: Sequence[Reduction]) -> Array:
     """Of the principal maps' time courses, as a share of the average run's variance."""
+
+    def covariance(batch: Placed) -> Array:
+        return np.sum([courses.T @ courses for courses in _timecourses(principal, batch)], axis=0)
+
     entry = cache.entry("group_pca", "covariance", principal.key)
     if not entry.exists():
-        parts = [task(partial(_covariance, principal.matrix("white")), batch) for batch in batches(runs)]
-        entry.save(covariance=tree_reduce(np.add, parts).compute() / len(runs))
+        entry.save(covariance=fold(np.add, covariance, _placed(runs)) / len(runs))
     return entry.load()["covariance"]
 
 
-def _covariance(white: DiskMatrix, runs: Sequence[Reduction]) -> Array:
-    return np.sum([courses.T @ courses for courses in run_timecourses(white, runs)], axis=0)
+def _placed(runs: Sequence[Reduction]) -> list[Placed]:
+    return batches(list(zip(runs, accumulate((run.size for run in runs), initial=0), strict=False)))
+
+
+def _timecourses(principal: Entry, batch: Placed) -> Iterator[Array]:
+    white = None if "loadings" in principal.shapes else principal.matrix("white")[...]
+    for run, top in batch:
+        if white is None:
+            loadings = principal.matrix("loadings")[top : top + run.size]
+        else:
+            loadings = inner(run.data[...], white) / (white.shape[1] - 1)
+        yield relative(run.basis(), run.fluctuation) @ loadings

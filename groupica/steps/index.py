@@ -10,7 +10,7 @@ from groupica.io.cache import key_of
 from groupica.io.entities import ORDER, natural_key
 from groupica.io.files import write_json, write_text
 from groupica.io.tables import write_table
-from groupica.steps.decompose import Decomposition
+from groupica.steps.decomposition import Decomposition
 from groupica.steps.fitted import Fitted
 from groupica.steps.quality import volumes_file
 

@@ -33,9 +33,7 @@ class Loader:
         nuisance = member.with_regressors(settings)
         cleans = nuisance.regressors.size or cleans_in_time(settings)
         operator = operator_of(nuisance, settings, member.tr) if cleans else None
-        rank = (
-            None if operator is None else operator_rank(operator) + (settings.normalize == "timepoint_mean")
-        )
+        rank = None if operator is None else rank_after(operator, settings)
         smooth = grid_smoother(scan.grid, settings.smoothing_fwhm) if settings.smoothing_fwhm else None
         with scratch_matrix((len(nuisance.stored), self.space.size), self.scratch, self.memory) as data:
             scan.read(nuisance.stored, self.space.sampler(scan.grid), data, smooth)
@@ -51,6 +49,10 @@ def operator_of(nuisance: Nuisance, settings: Preprocess, tr: float | None) -> A
         low_pass=settings.low_pass,
         tr=tr,
     )
+
+
+def rank_after(operator: Array, settings: Preprocess) -> int:
+    return operator_rank(operator) + (settings.normalize == "timepoint_mean")  # that keeps the mean image
 
 
 def cleans_in_time(settings: Preprocess) -> bool:

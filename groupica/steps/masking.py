@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from groupica.errors import GroupICAError
+from groupica.graphs import batches, each
 from groupica.io.cache import Cache
 from groupica.io.files import fingerprint
 from groupica.io.grids import Grid
@@ -13,8 +14,6 @@ from groupica.io.headers import open_scan
 from groupica.io.runs import Run
 from groupica.io.space import Space
 from groupica.linalg import Array
-from groupica.scheduling import each
-from groupica.stages.fold import batches
 from groupica.stages.mask import find_brain, has_baseline, without_islands
 from groupica.steps.load import mask_smoother
 from groupica.steps.study import Member, Study

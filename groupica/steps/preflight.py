@@ -16,7 +16,7 @@ from groupica.io.atlases import read_atlas
 from groupica.io.events import read_events
 from groupica.io.output import Output
 from groupica.io.space import Space
-from groupica.stages.back_reconstruct import METHODS
+from groupica.stages.back_reconstruct import shrinks
 from groupica.steps import index
 from groupica.steps.analyse import check_analyses
 from groupica.steps.budget import GUESSED_ORDER, Plan, in_units, make_plan
@@ -72,7 +72,7 @@ def preflight(config: Config, client: Any = None) -> Checked:
 
 def check_model(config: Config, study: Study) -> None:
     first, runs = study.members[0], len(study.members)
-    if config.method and METHODS[config.method].shrinks and runs < 3:
+    if shrinks(config.method) and runs < 3:
         raise GroupICAError(
             f"`back_reconstruction.method: {config.method}` learns from the group, and needs at least 3 runs."
         )

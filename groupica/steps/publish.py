@@ -7,13 +7,13 @@ from groupica.io.output import Output
 from groupica.progress import log, stage
 from groupica.steps.analyse import analyse
 from groupica.steps.choices import apply_choices, current_choices, meaning
-from groupica.steps.decompose import Decomposition
+from groupica.steps.decomposition import Decomposition
 from groupica.steps.describe import describe
 from groupica.steps.fitted import Fitted
 from groupica.steps.index import write_index
 from groupica.steps.job import Job
 from groupica.steps.quality import assess, quality_key
-from groupica.steps.reduce import ReducedStudy
+from groupica.steps.reduced import ReducedStudy
 from groupica.steps.write_maps import maps_key, write_maps
 
 INDEPENDENT = ("log", "orders")  # the products that do not follow from the maps

@@ -7,17 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from groupica.graphs import batches, each, fold
 from groupica.io import names
 from groupica.io.cache import key_of
 from groupica.io.output import Output
 from groupica.io.tables import write_matrix
 from groupica.linalg import Array
 from groupica.progress import log
-from groupica.scheduling import each, task
-from groupica.stages.fold import batches, tree_reduce
 from groupica.stages.quality import misaligned, profile, temporal_snr
 from groupica.steps.job import Job
-from groupica.steps.reduce import ReducedStudy, Reduction
+from groupica.steps.reduced import ReducedStudy, Reduction
 from groupica.steps.study import Member
 
 LOW_COVERAGE = 0.9
@@ -38,7 +37,7 @@ def assess(job: Job, output: Output, reduced: ReducedStudy) -> list[dict[str, An
     if not (entry.exists() and output.is_current("quality", key)):
         with output.writing("quality", key) as path_of:
             output.claim("quality", *(volumes_file(run.member) for run in runs))
-            anatomy = tree_reduce(np.add, [task(_sum_profiles, batch) for batch in batches(runs)]).compute()
+            anatomy = fold(np.add, _sum_profiles, batches(runs))
             anatomy /= np.linalg.norm(anatomy)
             space.write(path_of(names.GROUP_IMAGES["anatomy"] + space.grid.suffix), anatomy / anatomy.mean())
             entry.save(measures=np.concatenate(each(partial(_measure, output.root, anatomy), batches(runs))))
@@ -68,6 +67,6 @@ def _measure(root: Path, anatomy: Array, runs: Sequence[Reduction]) -> Array:
         times = member.start + member.frames * (member.tr or np.nan)
         columns = {"volume": member.nuisance.stored, "time": times, **member.nuisance.motion}
         write_matrix(root / volumes_file(member), np.column_stack(list(columns.values())), list(columns))
-        tsnr, rank = temporal_snr(baseline) or np.nan, len(run.value("eigenvalues"))
+        tsnr, rank = temporal_snr(baseline) or np.nan, len(run.eigenvalues)
         rows.append((baseline.covered.mean(), tsnr, profile(baseline) @ anatomy, rank))
     return np.array(rows)

@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 
 from groupica.config import Config
+from groupica.graphs import each
 from groupica.ica.solution import Solution
 from groupica.ica.solvers import solve
 from groupica.ica.stability import icasso, similarity_of
 from groupica.linalg import Array, Matrix, inner, mix, spans
-from groupica.scheduling import each
 from groupica.stages.concatenate import Stack
 from groupica.steps.group_space import principal_maps
 from groupica.steps.job import Job
-from groupica.steps.reduce import ReducedStudy
+from groupica.steps.reduced import ReducedStudy
 from groupica.steps.study import by_subject
 
 

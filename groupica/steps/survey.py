@@ -19,8 +19,8 @@ from groupica.io.nuisance import Nuisance
 from groupica.io.runs import Found, Run
 from groupica.io.scans import StoredArray
 from groupica.io.sidecars import parse_tr, read_timing
-from groupica.stages.clean import operator_rank
-from groupica.steps.load import operator_of
+from groupica.steps.load import operator_of, rank_after
+from groupica.steps.sizing import Sizing
 from groupica.steps.study import Member, Study, nuisance_of, report_bad
 
 
@@ -104,22 +104,10 @@ def _check_rank(nuisance: Nuisance, tr: float | None, config: Config) -> None:
         if not tr or max(settings.high_pass or 0, settings.low_pass or 0) >= 0.5 / tr:
             return  # `check_band` reports it
         share = ((settings.low_pass or 0.5 / tr) - (settings.high_pass or 0)) * 2 * tr
-    order = config.group_pca.n_components
-    order = order if isinstance(order, int) and config.model != "template" else 1
-    size = config.subject_pca.n_components
+    sizing = Sizing.of(config, voxels=0)
     # The operator's own rank is slow to find, so it is asked only where a safe bound falls short.
-    if share * volumes - nuisance.regressors.shape[1] - 4 < max(order, size if isinstance(size, int) else 1):
-        rank = operator_rank(operator_of(nuisance, settings, tr))
-        require_rank(rank + (settings.normalize == "timepoint_mean"), volumes, order, size)
-
-
-def require_rank(rank: int, volumes: int, order: int, size: object) -> None:
-    for key, needed in (("group_pca", order), ("subject_pca", size)):
-        if isinstance(needed, int) and rank < needed:
-            raise GroupICAError(
-                f"`{key}.n_components` is {needed}, but the run's {volumes} volumes have rank {rank} "
-                "after cleaning. Ask for fewer components, or clean less."
-            )
+    if share * volumes - nuisance.regressors.shape[1] - 4 < max(sizing.least_ranks.values(), default=1):
+        sizing.require_rank(rank_after(operator_of(nuisance, settings, tr), settings), volumes)
 
 
 def require_tr(members: list[Member], needed_by: str) -> None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from groupica.graphs import batches, each, fold
 from groupica.io import names
 from groupica.io.cache import Entry, key_of
 from groupica.io.headers import open_scan
@@ -15,15 +17,14 @@ from groupica.io.runs import Run
 from groupica.io.space import Space
 from groupica.io.tables import write_matrix, write_table
 from groupica.linalg import Array, zscore
-from groupica.scheduling import each, task
-from groupica.stages.back_reconstruct import METHODS
+from groupica.stages.back_reconstruct import shrinks
 from groupica.stages.back_reconstruct.records import Group
-from groupica.stages.fold import batches, tree_reduce
+from groupica.stages.group_pca import scree_length
 from groupica.stages.summarize import Moments, average_runs
-from groupica.steps.decompose import Decomposition
+from groupica.steps.decomposition import Decomposition
 from groupica.steps.job import Job
-from groupica.steps.reconstruct import Assignment, Reconstructor, prepare
-from groupica.steps.reduce import ReducedStudy
+from groupica.steps.reconstruct import Reconstructor
+from groupica.steps.reduced import ReducedStudy, Reduction
 from groupica.steps.study import by_subject
 
 PRODUCT = "maps"
@@ -37,7 +38,7 @@ def maps_key(job: Job, reduced: ReducedStudy, decomposition: Decomposition) -> s
 
 
 def run_files(run: Run, suffix: str, method: str | None) -> dict[str, str]:
-    kinds = names.RUN_IMAGES if method and METHODS[method].shrinks else ["maps"]
+    kinds = names.RUN_IMAGES if shrinks(method) else ["maps"]
     endings = {kind: names.RUN_IMAGES[kind] + suffix for kind in kinds} | {"timecourses": names.TIMECOURSES}
     return {kind: names.run_file(run.entities, run.name, ending) for kind, ending in endings.items()}
 
@@ -49,37 +50,28 @@ def unshrunk_maps(root: Path, files: dict[str, str], space: Space) -> Array:
 
 @dataclass(frozen=True)
 class _Item:
-    assignment: Assignment
+    reduction: Reduction
     files: dict[str, str]
     record: Entry
 
     @property
     def run(self) -> Run:
-        return self.assignment.run
+        return self.reduction.run
 
 
 def write_maps(job: Job, output: Output, reduced: ReducedStudy, decomposition: Decomposition) -> None:
     key, space = maps_key(job, reduced, decomposition), reduced.space
-    reconstructor, assignments = prepare(job, reduced, decomposition)
+    reconstructor, method = Reconstructor.of(job, reduced, decomposition), job.config.method
     items = [
-        _Item(
-            a,
-            run_files(a.run, space.grid.suffix, job.config.method),
-            job.cache.entry("fits", a.run.name, key),
-        )
-        for a in assignments
+        _Item(run, run_files(run.run, space.grid.suffix, method), job.cache.entry("fits", run.run.name, key))
+        for run in decomposition.assigned(reduced.runs)
     ]
     with output.writing(PRODUCT, key) as path_of:
         output.claim(PRODUCT, *(name for item in items for name in item.files.values()))
-        subjects = by_subject(items)
-        if len(subjects) < job.plan.workers:  # too few to keep the workers busy a subject at a time
-            each(
-                lambda item: _write_run(reconstructor, output.root, item, decomposition.group()) is None,
-                items,
-            )
-        parts = [task(_write_subjects, reconstructor, output.root, batch) for batch in batches(subjects)]
-        moments = tree_reduce(Moments.merge, parts).compute()
-
+        subjects, write = by_subject(items), partial(_write_subjects, reconstructor, output.root)
+        if len(subjects) < min(job.plan.workers, len(items)):  # too few to keep the workers busy
+            each(lambda item: write([[item]]) is None, items)
+        moments = fold(Moments.merge, write, batches(subjects))
         _write_group(output, path_of, reduced, decomposition, moments, job.config.model == "template")
         _remember(output, items, reduced.order)
 
@@ -93,7 +85,7 @@ def _write_group(
     guided: bool,
 ) -> None:
     space, labels = reduced.space, names.component_names(reduced.order)
-    maps = zscore(moments.mean) if guided else decomposition.entry.matrix("maps")[...]
+    maps = zscore(moments.mean) if guided else decomposition.maps()
     images = {
         "components": maps,
         "mean": moments.mean,
@@ -120,9 +112,7 @@ def _remember(output: Output, items: Sequence[_Item], order: int) -> None:
         np.array(names.component_names(order)),
     )
     unseen = {name: labels[record["seen"] < MIN_SEEN].tolist() for name, record in records.items()}
-    output.remembered["images"] = {
-        item.run.name: item.assignment.reduction.member.image_key for item in items
-    }
+    output.remembered["images"] = {item.run.name: item.reduction.member.image_key for item in items}
     output.remembered["fit"] = {
         "explained": np.mean([record["explained"] for record in records.values()], axis=0).tolist(),
         "unseen": {name: components for name, components in unseen.items() if components},
@@ -131,7 +121,7 @@ def _remember(output: Output, items: Sequence[_Item], order: int) -> None:
 
 
 def _write_subjects(reconstructor: Reconstructor, root: Path, subjects: Sequence[Sequence[_Item]]) -> Moments:
-    group = reconstructor.decomposition.group()
+    group = reconstructor.group()
     return Moments.of(
         average_runs(_write_run(reconstructor, root, item, group) for item in runs)
         if len(runs) > 1
@@ -142,10 +132,10 @@ def _write_subjects(reconstructor: Reconstructor, root: Path, subjects: Sequence
 
 def _write_run(reconstructor: Reconstructor, root: Path, item: _Item, group: Group) -> Array:
     """Returns the unshrunk maps. A run that an interrupted job already wrote is only read."""
-    space = reconstructor.loader.space
+    space = reconstructor.estimates.loader.space
     if item.record.exists() and all((root / name).exists() for name in item.files.values()):
         return unshrunk_maps(root, item.files, space)
-    fit = reconstructor(item.assignment, group)
+    fit = reconstructor(item.reduction, group)
     labels = names.component_names(len(group.maps))
     for kind, values in fit.images.items():
         space.write(root / item.files[kind], values, labels)
@@ -158,5 +148,5 @@ def _scree(decomposition: Decomposition, order: int) -> list[dict[str, Any]]:
     assert decomposition.eigenvalues is not None and decomposition.total_variance
     return [
         {"rank": k + 1, "eigenvalue": value, "share": value / decomposition.total_variance, "kept": k < order}
-        for k, value in enumerate(decomposition.eigenvalues[: 3 * order + 20])
+        for k, value in enumerate(decomposition.eigenvalues[: scree_length(order)])
     ]

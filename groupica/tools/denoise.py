@@ -11,6 +11,7 @@ from groupica.analysis.denoise import remove_components
 from groupica.config import read_config
 from groupica.config.schema import Preprocess
 from groupica.errors import GroupICAError, Problems, listing
+from groupica.graphs import each
 from groupica.io import names
 from groupica.io.cache import key_of
 from groupica.io.disk_matrix import scratch_matrix
@@ -21,7 +22,7 @@ from groupica.io.tables import read_matrix
 from groupica.linalg import Array
 from groupica.progress import log, stage
 from groupica.results import Results
-from groupica.scheduling import each, scheduled
+from groupica.scheduling import scheduled
 from groupica.stages.back_reconstruct.records import Group
 from groupica.steps.budget import INTERPRETER, resources
 from groupica.steps.choices import component_name, current_choices

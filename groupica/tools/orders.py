@@ -21,7 +21,8 @@ from groupica.stages.arrange import match_components
 from groupica.stages.order import estimate_order
 from groupica.steps.group_space import principal_maps
 from groupica.steps.job import Job
-from groupica.steps.reduce import ReducedStudy, Reduction, reduce_study
+from groupica.steps.reduce import reduce_study
+from groupica.steps.reduced import ReducedStudy, Reduction
 from groupica.steps.restarts import fit_once, from_random_starts
 from groupica.steps.study import Study, by_subject
 
@@ -66,9 +67,7 @@ def compare_orders(
         with stage("ICA at each order"):
             rows = [_measure(job, order, everyone, halves) for order in orders]
         best = recommend(rows)
-        mdl = np.median(
-            [estimate_order(run.value("eigenvalues"), reduced.space.size, "mdl") for run in reduced.runs]
-        )
+        mdl = np.median([estimate_order(run.eigenvalues, reduced.space.size, "mdl") for run in reduced.runs])
         rows = [row | {"recommended": row["n_components"] == best} for row in rows]
         with output.writing("orders", str(rows)) as path_of:
             write_table(path_of(names.ORDERS_TABLE), rows)

@@ -49,3 +49,10 @@ def test_the_stack_is_a_lazy_view_of_files(tmp_path):
         part.tofile(tmp_path / str(i))
     for array in lazy:
         np.testing.assert_array_equal(array.compute(), np.concatenate(parts))
+
+
+def test_the_loadings_that_come_free_are_the_stacks_regression_on_the_maps():
+    parts = slowly_decaying(100, 1500)  # enough rows that only the leading eigenvectors are found
+    stack, found = np.concatenate(parts).astype(float), group_pca(Stack(parts), 10, exact=True)
+    np.testing.assert_allclose(found.loadings, np.linalg.lstsq(found.white.T, stack.T)[0].T, atol=1e-4)
+    np.testing.assert_allclose(found.eigenvalues, np.linalg.eigvalsh(np.cov(stack))[:-51:-1], rtol=1e-4)

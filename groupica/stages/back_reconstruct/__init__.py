@@ -29,3 +29,7 @@ METHODS = {
         shrinks=True,
     ),
 }
+
+
+def shrinks(method: str | None) -> bool:
+    return method is not None and METHODS[method].shrinks

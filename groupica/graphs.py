@@ -1,0 +1,43 @@
+"""The few shapes of dask graph that the job needs. They keep memory bounded and sums in a fixed order."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import dask
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def task(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Binds arguments that dask need not search for more tasks. Call the result, with any delayed ones."""
+    return dask.delayed(partial(function, *arguments), pure=False, traverse=False)
+
+
+def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    return list(dask.compute(*(task(function, item)() for item in items)))
+
+
+def together(*calls: Callable[[], Any]) -> list[Any]:
+    return list(dask.compute(*(task(call)() for call in calls)))
+
+
+def fold(
+    combine: Callable[[Result, Result], Result], function: Callable[[Item], Result], items: Iterable[Item]
+) -> Result:
+    return tree_reduce(combine, [task(function, item)() for item in items]).compute()
+
+
+def tree_reduce(combine: Callable[[Any, Any], Any], parts: Sequence[Any]) -> Any:
+    """Combines delayed parts pairwise, so that only about log2(len(parts)) are alive at once."""
+    if len(parts) == 1:
+        return parts[0]
+    half = len(parts) // 2
+    return task(combine)(tree_reduce(combine, parts[:half]), tree_reduce(combine, parts[half:]))
+
+
+def batches(items: Sequence[Item], most: int = 10**6) -> list[Sequence[Item]]:
+    """Enough batches to share among workers, each long enough that merging them costs little."""
+    count = min(len(items), most, max(8, len(items) // 8))
+    return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
