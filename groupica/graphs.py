@@ -19,10 +19,6 @@ def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Resu
     return list(dask.compute(*(task(function, item)() for item in items)))
 
 
-def together(*calls: Callable[[], Any]) -> list[Any]:
-    return list(dask.compute(*(task(call)() for call in calls)))
-
-
 def fold(
     combine: Callable[[Result, Result], Result], function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Result:

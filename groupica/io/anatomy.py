@@ -14,16 +14,16 @@ from groupica.io.space import Space
 from groupica.linalg import Array, reciprocal
 
 
-def mni_template(kind: str, space: Space) -> Array:
-    """nilearn's ICBM 2009 `t1` or `gm`, from 0 to 1. Its own loaders would cost two seconds of imports."""
+def nilearn_folder() -> Path:
+    """Its data files are read from here, as its own loaders would cost two seconds of imports."""
     spec = find_spec("nilearn")
     assert spec and spec.origin, "nilearn is a dependency"
-    path = (
-        Path(spec.origin).parent
-        / "datasets"
-        / "data"
-        / f"mni_icbm152_{kind}_tal_nlin_sym_09a_converted.nii.gz"
-    )
+    return Path(spec.origin).parent
+
+
+def mni_template(kind: str, space: Space) -> Array:
+    """nilearn's ICBM 2009 `t1` or `gm`, from 0 to 1."""
+    path = nilearn_folder() / "datasets" / "data" / f"mni_icbm152_{kind}_tal_nlin_sym_09a_converted.nii.gz"
     values = space.read(open_scan(path), nearest=True)[0]
     return values * reciprocal(values.max())
 

@@ -12,23 +12,11 @@ from isal import igzip, isal_zlib
 
 from groupica.errors import GroupICAError
 from groupica.io.grids import AnyGrid
+from groupica.io.sampler import Sampler
 from groupica.linalg import Array, Matrix, Smoother, spans
 
 CHUNK_BYTES = 2**22  # few turns at the GIL, and the volumes are still in the CPU's cache when masked
 DAMAGE: tuple[Any, ...] = (OSError, EOFError, zlib.error, isal_zlib.error)
-
-
-@dataclass(frozen=True)
-class Sampler:
-    positions: Array  # (V,), or (corners, V) with weights
-    weights: Array | None = None
-
-    def __call__(self, volumes: Array, room: Array | None = None) -> Array:
-        """`room` is used for the result where it can be, which spares a copy."""
-        fits = room is not None and self.weights is None and room.dtype == volumes.dtype
-        # Positions are in range; "clip" only spares numpy the check.
-        values = np.take(volumes, self.positions, axis=1, out=room if fits else None, mode="clip")
-        return values if self.weights is None else np.einsum("tcv,cv->tv", values, self.weights)
 
 
 @dataclass(frozen=True)

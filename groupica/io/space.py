@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
-from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from nibabel.affines import apply_affine
 
 from groupica.errors import GroupICAError
 from groupica.io.files import atomic
 from groupica.io.grids import AnyGrid, Grid
-from groupica.io.scans import Sampler, Scan
+from groupica.io.sampler import Sampler
+from groupica.io.scans import Scan
 from groupica.linalg import Array, Matrix, spans
 
 
@@ -48,9 +47,12 @@ class Space:
 
     def coordinates(self) -> Array:
         """(V, 3), in mm."""
+        return self._transformed(np.eye(4)).T
+
+    def _transformed(self, from_mm: Array) -> Array:
         assert isinstance(self.grid, Grid)
-        voxels = np.column_stack(np.unravel_index(self.positions, self.grid.shape, order="F"))
-        return apply_affine(self.grid.affine, voxels)
+        affine = from_mm @ self.grid.affine
+        return affine[:3, :3] @ np.unravel_index(self.positions, self.grid.shape, order="F") + affine[:3, 3:]
 
     def sampler(self, source: AnyGrid, nearest: bool = False) -> Sampler:
         """Picks this space's points out of a volume on `source`, interpolating if the grids differ."""
@@ -58,16 +60,7 @@ class Space:
             return Sampler(self.positions if source == self.grid else source.storage_order()[self.mask])
         if not (isinstance(source, Grid) and isinstance(self.grid, Grid)):
             raise GroupICAError(f"it has {source}, which cannot be resampled to the data's {self.grid}.")
-        voxels = apply_affine(np.linalg.inv(source.affine), self.coordinates())
-        last = np.array(source.shape) - 1
-        inside = ((voxels > -0.501) & (voxels < last + 0.501)).all(axis=1)
-        voxels = np.clip(np.round(voxels, 0 if nearest else 4), 0, last)
-        positions, weights = [], []
-        for offset in product(range(1 if nearest else 2), repeat=3):
-            corner = np.floor(voxels) + offset
-            positions.append(np.ravel_multi_index(tuple(corner.astype(int).T), source.shape, "clip", "F"))
-            weights.append((1 - np.abs(voxels - corner)).prod(axis=1) * inside)
-        return Sampler(np.array(positions), np.array(weights, np.float32))
+        return Sampler.at(self._transformed(np.linalg.inv(source.affine)), source.shape, nearest)
 
     def read(self, scan: Scan, frames: Array | None = None, nearest: bool = False) -> Array:
         """An image's values at this space's points, with 0 for any that are not finite."""

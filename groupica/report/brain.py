@@ -6,11 +6,11 @@ from typing import Any, Protocol
 import matplotlib as mpl
 import numpy as np
 from nibabel.affines import apply_affine
-from scipy.ndimage import map_coordinates
 
 from groupica.io import names
 from groupica.io.anatomy import mni_template
 from groupica.io.grids import CORTEX, Grayordinates, Grid
+from groupica.io.sampler import Sampler
 from groupica.io.space import Space
 from groupica.linalg import Array
 from groupica.report.style import DIVERGING, GREY, THRESHOLD, colour
@@ -50,11 +50,8 @@ class Slices:
 
     def sample(self, values: Array, points: Array) -> Array:
         """A map at (3, ...) indices of the display grid."""
-        volume = self.space.expand(values).reshape(self.data_shape, order="F")
-        voxels = np.tensordot(self.to_data[:3, :3], points, 1) + self.to_data[:3, 3].reshape(
-            3, *[1] * (points.ndim - 1)
-        )
-        return map_coordinates(volume, voxels, order=1, mode="nearest")
+        voxels = self.to_data[:3, :3] @ points.reshape(3, -1) + self.to_data[:3, 3:]
+        return Sampler.at(voxels, self.data_shape)(self.space.expand(values)[None]).reshape(points.shape[1:])
 
     def peak(self, values: Array) -> Array:
         index = apply_affine(

@@ -41,15 +41,14 @@ RUN_COLUMNS = ("name", "tr", "volumes", "censored", "mean_fd", "tsnr", "coverage
 
 def render(results: Results) -> str:
     painter = ComponentPainter(results)
-    frame = painter.frame()
     components = [
-        record | {"figure": data_url(painter.paint(frame, k))}
-        for k, record in enumerate(_records(results.components))
+        record | {"figure": figure}
+        for record, figure in zip(_records(results.components), painter.gallery(), strict=True)
     ]
     viewer = None
     if isinstance(painter.canvas, Slices) and min(painter.canvas.data_shape) > 1:
         made = Viewer(results)
-        viewer = {"page": made.page, "components": [made.component(values) for values in painter.maps]}
+        viewer = {"page": made.page(), "components": [made.component(values) for values in painter.maps]}
     drawn = {name: draw(results) for name, draw in FIGURES.items() if name != "maps"}
     runs, (paragraph, references) = results.runs, methods(results)
     used = runs[runs["status"] == "ok"]

@@ -56,6 +56,14 @@ def colour_limit(values: Array) -> float:
 def data_url(figure: Figure) -> str:
     canvas = FigureCanvasAgg(figure)
     canvas.draw()
+    return canvas_url(canvas)
+
+
+def canvas_url(canvas: FigureCanvasAgg) -> str:
+    return canvas_url(canvas)
+
+
+def canvas_url(canvas: FigureCanvasAgg) -> str:
     return encode(Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3]), "webp", quality=88, method=0)
 
 

@@ -1,70 +1,66 @@
-"""nilearn's interactive viewer. Its page is made once, and the browser swaps in each component's sprite."""
+"""nilearn's interactive viewer, brainsprite. The browser swaps each component's sprite into one page.
 
-import json
-import re
-import warnings
+The script comes from nilearn's own files: making the page with `view_img` would cost two seconds of imports.
+"""
+
+from importlib.resources import files
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from groupica.io.anatomy import nilearn_folder
+from groupica.io.files import read_text
 from groupica.io.space import Space
 from groupica.linalg import Array
 from groupica.report.brain import Slices
-from groupica.report.style import DIVERGING, THRESHOLD, colour, colour_limit, encode
+from groupica.report.style import THRESHOLD, colour, colour_limit, encode
 from groupica.results import Results
+
+CLEAR = 127  # the middle of the palette
 
 
 class Viewer:
     def __init__(self, results: Results) -> None:
-        from nilearn.plotting import view_img
-
         self.slices = Slices(results, pixel=2.5)
-        grid, anatomy = self.slices.display, self.slices.anatomy.astype(np.float32).ravel("F")
-        self.sampler = Space.whole(grid).sampler(results.space.grid)
-        with warnings.catch_warnings(action="ignore"):
-            page = view_img(
-                grid.image(anatomy * 2 * THRESHOLD),
-                grid.image(anatomy),
-                cut_coords=grid.corners().mean(axis=0).tolist(),
-                threshold=THRESHOLD,
-                cmap=DIVERGING,
-                black_bg=True,
-                dim=0.4,
-                resampling_interpolation="nearest",
-            ).html
-        call = re.search(r"brainsprite\((\{\"canvas.*\})\)", page)
-        assert call, "nilearn's viewer page has changed"
-        self.settings = json.loads(call[1])
-        page = page.replace(call[1], "@SETTINGS@")
-        for image, placeholder in (("overlayImg", "@SPRITE@"), ("colorMap", "@COLOURS@")):
-            page = re.sub(rf'(<img id="{image}[^>]*?src=")[^"]*', rf"\1{placeholder}", page)
-        # Its icon would be fetched from the network.
-        self.page = re.sub(
-            r'<link rel="icon"[^>]*>',
-            "<style>body{background:#000;color:#ccc;font:13px sans-serif}</style>",
-            page,
-        )
+        self.sampler = Space.whole(self.slices.display).sampler(results.space.grid)
+
+    def page(self) -> str:
+        script = next(nilearn_folder().rglob("brainsprite.min.js"))
+        anatomy = Image.fromarray(sprite((self.slices.anatomy * 190).astype(np.uint8), 0))
+        page = (files("groupica.report") / "assets" / "viewer.html").read_text("utf-8")
+        return page.replace("@ANATOMY@", encode(anatomy, "png")).replace("@BRAINSPRITE@", read_text(script))
 
     def component(self, values: Array) -> dict[str, Any]:
         slices, limit = self.slices, colour_limit(values)
         volume = self.sampler(slices.space.expand(values)[None])[0].reshape(slices.display.shape, order="F")
-        settings = self.settings | {
-            "numSlice": dict(zip("XYZ", slices.peak(values).tolist(), strict=True)),
-            "colorMap": self.settings["colorMap"] | {"min": -limit, "max": limit},
-        }
-        scale = np.linspace(-limit, limit, 255)
-        palette = colour(scale, limit)
-        codes = np.round((np.clip(volume, -limit, limit) + limit) * (127 / limit))
-        picture = Image.fromarray(
-            sprite(np.where(np.abs(volume) > THRESHOLD, codes, 127).astype(np.uint8), 127)
-        )
+        palette = colour(np.linspace(-limit, limit, 2 * CLEAR + 1), limit)
+        codes = np.round(np.clip(volume / limit, -1, 1) * CLEAR) * (np.abs(volume) > THRESHOLD) + CLEAR
+        picture = Image.fromarray(sprite(codes.astype(np.uint8), CLEAR))
         picture.putpalette(palette.tobytes(), "RGBA")
         bar = np.where(palette[:, 3:] > 0, palette[:, :3], 128).astype(np.uint8)
         return {
-            "settings": settings,
+            "settings": self._settings(slices.peak(values), limit),
             "sprite": encode(picture, "png"),
             "colours": encode(Image.fromarray(bar[None]), "png"),
+        }
+
+    def _settings(self, peak: Array, limit: float) -> dict[str, Any]:
+        grid = self.slices.display
+        shape = dict(zip("XYZ", grid.shape, strict=True))
+        affine = grid.affine
+        affine[:3, 3] -= affine[:3, :3].sum(axis=1)  # brainsprite counts voxels from 1
+        return {
+            "canvas": "slices",
+            "sprite": "anatomy",
+            "nbSlice": shape,
+            "overlay": {"sprite": "map", "nbSlice": shape},
+            "colorMap": {"img": "colours", "min": -limit, "max": limit},
+            "affine": affine.tolist(),
+            "numSlice": dict(zip("XYZ", peak.tolist(), strict=True)),
+            "crosshair": True,
+            "flagCoordinates": True,
+            "showLR": True,
         }
 
 

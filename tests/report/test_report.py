@@ -1,5 +1,6 @@
 import base64
 import io
+import json
 import re
 import shutil
 
@@ -11,7 +12,9 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from groupica.report.brain import Slices
+from groupica.report.component_figure import ComponentPainter
 from groupica.report.methods import methods
+from groupica.report.style import data_url
 from groupica.report.viewer import Viewer
 from tests.helpers import MASK, POINTS, cifti_study
 
@@ -73,6 +76,17 @@ def test_the_viewers_sprite_is_laid_out_as_nilearns(simulated):
     theirs = opaque(re.search(r'id="overlayImg[^>]*?src="([^"]*)', page)[1])
     ours = opaque(viewer.component(simulated.group_matrix("components")[k])["sprite"])
     assert (ours & theirs).sum() > 0.95 * ours.sum() > 100
+    settings = viewer.component(simulated.group_matrix("components")[k])["settings"]
+    assert settings["affine"] == json.loads(re.search(r"brainsprite\((\{.*\})\)", page)[1])["affine"]
+
+
+def test_the_gallery_shows_each_component_as_it_is_drawn_alone(simulated):
+    def pixels(url):
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))), float)
+
+    painter = ComponentPainter(simulated)
+    last, alone = pixels(painter.gallery()[-1]), pixels(data_url(painter.figure(len(painter.maps) - 1)))
+    assert (np.abs(last - alone) > 60).mean() < 0.002
 
 
 def test_left_is_drawn_on_the_left(simulated):
