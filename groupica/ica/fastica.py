@@ -7,7 +7,9 @@ import numpy as np
 
 from groupica.ica.samples import Samples, row_sums
 from groupica.ica.solution import Options, Solution
-from groupica.linalg import Array, mix, orthogonalize
+from groupica.linalg import Array, mix, orthogonalize, spans
+
+DEFLATED_TOGETHER = 16  # rows a pass: one alone would wait on memory
 
 # A contrast overwrites the sources with g(s), and also returns each row's sum of g'(s).
 Contrast = Callable[[Array], tuple[Array, Array]]
@@ -40,11 +42,10 @@ def fastica(samples: Samples, options: Options, rng: np.random.Generator) -> Sol
     starts = rough_rotation(samples, rng, contrast)
     if options.mode == "parallel":
         return iterate(starts, orthogonalize)
-    found = np.empty((0, samples.n_signals))
-    fits = []
-    for start in starts[:, None]:
+    found, fits = starts[:0], []
+    for span in spans(len(starts), DEFLATED_TOGETHER):
         project = partial(_deflate, found)
-        fits.append(iterate(project(start), project))
+        fits.append(iterate(project(starts[span]), project))
         found = np.r_[found, fits[-1].unmixing]
     return Solution(found, all(fit.converged for fit in fits), max(fit.n_iter for fit in fits))
 
@@ -58,9 +59,9 @@ def rough_rotation(samples: Samples, rng: np.random.Generator, contrast: Contras
     return orthogonalize(_iterate(white, contrast, 1e-3, 30, start, orthogonalize).unmixing @ whitener)
 
 
-def _deflate(found: Array, row: Array) -> Array:
-    row = row - row @ found.T @ found
-    return row / np.linalg.norm(row)
+def _deflate(found: Array, rows: Array) -> Array:
+    """Gram-Schmidt. A row yields only to earlier ones, so the fixed points are those of going one by one."""
+    return np.linalg.qr((rows - rows @ found.T @ found).T)[0].T
 
 
 def _iterate(

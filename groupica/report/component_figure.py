@@ -64,10 +64,10 @@ class ComponentPainter:
         figure.text(0.5685, 0.86, "z", ha="center")
         figure.text(0.58, 0.5, "0", va="center")
         peak = max(np.ceil(np.abs(self.courses).max()), 1)
-        title = f"Time course of sub-{self.subject} (z, by {'s' if self.timed else 'volume'})"
+        title = f"Time course of sub-{self.subject} (z, against {'seconds' if self.timed else 'volumes'})"
         panels = [(title, self.times[[0, -1]], (-peak, peak))]
         if self.spectrum is not None:
-            panels.append(("Group spectrum (relative power, by Hz)", self.spectrum[[0, -1], 0], (0, 1)))
+            panels.append(("Group spectrum (relative power, against Hz)", self.spectrum[[0, -1], 0], (0, 1)))
         for (title, across, up), bottom in zip(panels, (0.62, 0.1), strict=False):
             axes = figure.add_axes((0.66, bottom, 0.33, 0.28), xlim=across, ylim=up, yticks=sorted({0, *up}))
             figure.text(0.66, bottom + 0.31, title, fontsize=8.5)

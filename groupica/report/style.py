@@ -60,10 +60,6 @@ def data_url(figure: Figure) -> str:
 
 
 def canvas_url(canvas: FigureCanvasAgg) -> str:
-    return canvas_url(canvas)
-
-
-def canvas_url(canvas: FigureCanvasAgg) -> str:
     return encode(Image.fromarray(np.asarray(canvas.buffer_rgba())[..., :3]), "webp", quality=88, method=0)
 
 
