@@ -33,7 +33,7 @@ def tree_reduce(combine: Callable[[Any, Any], Any], parts: Sequence[Any]) -> Any
     return task(combine)(tree_reduce(combine, parts[:half]), tree_reduce(combine, parts[half:]))
 
 
-def batches(items: Sequence[Item], most: int = 10**6) -> list[Sequence[Item]]:
+def batches(items: Sequence[Item]) -> list[Sequence[Item]]:
     """Enough batches to share among workers, each long enough that merging them costs little."""
-    count = min(len(items), most, max(8, len(items) // 8))
-    return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
+    length = min(max(len(items) // 8, 1), 8)
+    return [items[start : start + length] for start in range(0, len(items), length)]

@@ -56,7 +56,7 @@ def principal_axes(covariance: Array, tolerance: float, most: int | None = None)
 def inner(a: Array, b: Array) -> Array:
     """a @ b.T, multiplied in the arrays' own precision and summed over blocks in float64."""
     total = np.zeros((len(a), len(b)))
-    for block in spans(a.shape[1], 8192):
+    for block in spans(a.shape[1], -(-a.shape[1] // max(1, round(a.shape[1] / 8192)))):
         total += a[:, block] @ b[:, block].T
     return total
 

@@ -79,6 +79,10 @@ def stem_of(entities: Entities) -> str:
     return "_".join(f"{key}-{entities[key]}" for key in keys)
 
 
+def image_stem(path: Path) -> str:
+    return re.sub(r"(?i)(\.d(tseries|scalar|label))?\.(nii|img|hdr)(\.gz)?$", "", path.name)
+
+
 def natural_key(text: object) -> list[tuple[int, str]]:
     """Sorts 2 before 10."""
     parts = re.split(r"([0-9]{1,30})", str(text))

@@ -3,11 +3,9 @@
 import glob
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 from groupica.errors import GroupICAError, listing
@@ -19,22 +17,21 @@ from groupica.io.entities import (
     ORDER,
     BidsFile,
     bare_label,
+    image_stem,
     is_native,
-    natural_key,
     to_label,
 )
-from groupica.io.headers import IMAGE_EXTENSIONS, open_scan
+from groupica.io.headers import IMAGE_EXTENSIONS
+from groupica.io.run_names import name_subjects, number_runs
 from groupica.io.runs import Found, Run
 from groupica.io.tables import MISSING, read_table, require_one_spelling
+from groupica.io.volume_series import Images, group_volumes, missing_volume
 
 PATH_COLUMNS = ("path", "bold", "source", "file", "files", "filename", "image", "func")
-SUBJECT_FOLDER = re.compile(r"(?i)(sub|subj|subject|participant)[-_ ]?\d+|\d{3,}")
-
-Images = tuple[Path, ...]
 
 
 def find_listed_runs(patterns: Sequence[str], wanted: Filter, raw: Path | None = None) -> Found:
-    groups = _group_volumes([path for pattern in patterns for path in _expand(pattern, "`input.files`")])
+    groups = group_volumes([path for pattern in patterns for path in _expand(pattern, "`input.files`")])
     finder = _Companions(raw)
     return _finish([finder.run(images) for images in groups], wanted, finder)
 
@@ -56,7 +53,7 @@ def find_table_runs(path: Path, wanted: Filter, raw: Path | None = None) -> Foun
             if needed not in cells:
                 raise GroupICAError(f"{where} has nothing in its '{needed}' column.")
         pattern = absolute_pattern(cells.pop(column), path.parent)
-        groups = _group_volumes(_expand(pattern, where)) if glob.has_magic(pattern) else [(Path(pattern),)]
+        groups = group_volumes(_expand(pattern, where)) if glob.has_magic(pattern) else [(Path(pattern),)]
         if len(groups) > 1:
             raise GroupICAError(f"{where} matches {len(groups)} runs; give each a row of its own.")
         run = finder.run(groups[0])
@@ -90,41 +87,6 @@ def _expand(pattern: str, where: str) -> list[Path]:
     return [Path(name) for name in names]
 
 
-def _group_volumes(paths: Sequence[Path]) -> list[Images]:
-    """Each 4D image is a run, and so is each numbered series of 3D images in a folder."""
-    unique = {path.with_suffix(".img") if path.suffix == ".hdr" else path for path in paths}
-    series = defaultdict(list)
-    for path in sorted(unique, key=natural_key):
-        series[path.parent, re.sub(r"\d+", "#", path.name)].append(path)
-    groups: list[Images] = []
-    for members in series.values():
-        if len(members) > 1 and _is_volume(members[0]) and _is_volume(members[-1]):
-            groups += _split_series(members)
-        else:
-            groups += [(path,) for path in members]
-    return groups
-
-
-def _is_volume(path: Path) -> bool:
-    with suppress(GroupICAError):  # the survey names a damaged file
-        return open_scan(path).n_volumes == 1
-    return False
-
-
-def _split_series(paths: Sequence[Path]) -> list[Images]:
-    """Time is the last number that changes. Any other number that repeats tells runs apart."""
-    fields = [
-        field
-        for field in zip(*(re.findall(r"\d+", p.name) for p in paths), strict=True)
-        if len(set(field)) > 1
-    ]
-    labels = [field for field in fields[:-1] if len(set(field)) < len(paths)]
-    runs = defaultdict(list)
-    for path, *label in zip(paths, *labels, strict=True):
-        runs[tuple(label)].append(path)
-    return [tuple(run) for run in runs.values()]
-
-
 class _Companions:
     """Finds the masks, confounds, sidecars and events that lie beside listed images."""
 
@@ -140,22 +102,11 @@ class _Companions:
             run = self.datasets.setdefault(root, Dataset(root, self.raw)).run(file)
             return replace(run, images=images, confounds=run.confounds or _motion_file(path))
         entities = {key: to_label(value) for key, value in file.entities.items() if key in ORDER}
-        sidecar = path.with_name(f"{_stem(path)}.json")
+        sidecar = path.with_name(f"{image_stem(path)}.json")
         sidecars = (sidecar,) if sidecar.exists() else ()
-        return Run(entities, images, confounds=_motion_file(path), sidecars=sidecars, problem=_gap(images))
-
-
-def _gap(volumes: Images) -> str | None:
-    """A break in otherwise even numbering is a missing volume, which would shift all later times."""
-    for field in zip(*(re.findall(r"\d+", path.name) for path in volumes), strict=True):
-        steps = [int(b) - int(a) for a, b in pairwise(field)]
-        if 0.8 * len(steps) <= steps.count(1) < len(steps):
-            return f"a volume is missing after {volumes[[step == 1 for step in steps].index(False)].name}."
-    return None
-
-
-def _stem(path: Path) -> str:
-    return re.sub(r"(?i)(\.dtseries)?\.(nii|img|hdr)(\.gz)?$", "", path.name)
+        return Run(
+            entities, images, confounds=_motion_file(path), sidecars=sidecars, problem=missing_volume(images)
+        )
 
 
 def _motion_file(image: Path) -> Path | None:
@@ -166,7 +117,7 @@ def _motion_file(image: Path) -> Path | None:
     named = [
         path
         for path in candidates
-        if re.fullmatch(rf"[a-z0-9]{{0,6}}{re.escape(path.stem[3:])}", _stem(image))
+        if re.fullmatch(rf"[a-z0-9]{{0,6}}{re.escape(path.stem[3:])}", image_stem(image))
     ]
     if named:
         return max(named, key=lambda path: len(path.name))
@@ -186,63 +137,14 @@ def _finish(runs: list[Run], wanted: Filter, finder: _Companions) -> Found:
         else run
         for run in runs
     ]
-    runs, notes = _name_subjects(runs)
-    runs = _number_runs(runs)
+    runs, notes = name_subjects(runs)
+    runs = number_runs(runs)
     files = [BidsFile(run.images[0], run.entities, "bold", "".join(run.images[0].suffixes)) for run in runs]
     kept = {file.path for file in apply_filter(files, wanted)}
     runs = [run for run in runs if run.images[0] in kept]
     _refuse_unpoolable(runs)
     datasets = list(finder.datasets.values())
     return Found(runs, datasets[0].participants() if len(datasets) == 1 else None, notes)
-
-
-def _name_subjects(runs: list[Run]) -> tuple[list[Run], list[str]]:
-    """Where a file's name has no subject, it comes from the parts of the paths that differ."""
-    unnamed = [run for run in runs if "sub" not in run.entities]
-    paths = [(*run.images[0].parent.parts, _stem(run.images[0])) for run in unnamed]
-    common = set.intersection(*map(set, paths)) if len(paths) > 1 else set()
-    differing = [[part for part in parts if part not in common] for parts in paths]
-    people = [_subject_in(parts, varied) for parts, varied in zip(paths, differing, strict=True)]
-    if not all(people):
-        people = ["/".join(varied) if len(paths) > 1 else "01" for varied in differing]
-    labels = [to_label(person or "") for person in people]
-    if not all(labels) or len(set(labels)) < len(set(people)):
-        labels = [f"{i + 1:02}" for i in range(len(unnamed))]
-    named = {
-        run: replace(run, entities={"sub": sub, **run.entities})
-        for run, sub in zip(unnamed, labels, strict=True)
-    }
-    note = (
-        f"Took {len(set(labels))} subjects for {len(labels)} runs from their paths "
-        f"({listing(dict.fromkeys(labels), 3)}). If that is wrong, use `input.table` with a `sub` column."
-    )
-    return [named.get(run, run) for run in runs], [note] if unnamed else []
-
-
-def _subject_in(parts: Sequence[str], differing: Sequence[str]) -> str | None:
-    if "MNINonLinear" in parts:
-        return parts[parts.index("MNINonLinear") - 1]
-    if bids := [part[4:] for part in parts[:-1] if part.startswith("sub-")]:
-        return bids[-1]
-    # A plain number names a subject only as the first folder that differs; later it may be a scan's.
-    for i, part in enumerate(differing):
-        if (match := SUBJECT_FOLDER.fullmatch(part)) and (i == 0 or not part.isdigit()):
-            return match[0]
-    return None
-
-
-def _number_runs(runs: list[Run]) -> list[Run]:
-    """Runs that would share a name are numbered in the order of their paths."""
-    counts, seen = Counter(run.name for run in runs), Counter[str]()
-    numbered = []
-    for run in sorted(runs, key=lambda run: natural_key(run.source)):
-        seen[run.name] += 1
-        if counts[run.name] > 1:
-            if "run" in run.entities:
-                raise GroupICAError(f"More than one image is {run.name}; tell them apart in `input.table`.")
-            run = replace(run, entities={**run.entities, "run": str(seen[run.name])})
-        numbered.append(run)
-    return numbered
 
 
 def _refuse_unpoolable(runs: Sequence[Run]) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from groupica.errors import GroupICAError, listing
 from groupica.io import names as layout
+from groupica.io.entities import image_stem
 from groupica.io.files import read_text
 from groupica.io.tables import MISSING, Table, read_table, unguard
 
@@ -18,7 +19,7 @@ Row = tuple[int | None, str | None, str | None]
 
 def read_region_names(image: Path, regions: list[int]) -> Names:
     """Empty where there is no such file. An earlier result's maps take theirs from its components.tsv."""
-    stem = re.sub(r"(\.dscalar|\.dlabel)?\.(nii|img|hdr)(\.gz)?$", "", image.name)
+    stem = image_stem(image)
     candidates = [image.with_name(stem + ending) for ending in (".tsv", ".csv", ".txt")]
     if stem.endswith("components") and image.parent.name == "group":
         candidates.append(image.parents[1] / layout.COMPONENTS)

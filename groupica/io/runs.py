@@ -32,6 +32,10 @@ class Run:
     def source(self) -> str:
         return str(self.images[0]) if isinstance(self.images[0], Path) else f"Image number {self.subject}"
 
+    def position(self) -> tuple[Any, Any]:
+        """Sorts runs into the study's order, whatever order they were found in."""
+        return natural_key(self.subject), natural_key(self.name)
+
 
 @dataclass(frozen=True)
 class Found:
@@ -40,4 +44,4 @@ class Found:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.runs.sort(key=lambda run: (natural_key(run.subject), natural_key(run.name)))
+        self.runs.sort(key=Run.position)

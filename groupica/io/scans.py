@@ -15,7 +15,7 @@ from groupica.io.grids import AnyGrid
 from groupica.io.sampler import Sampler
 from groupica.linalg import Array, Matrix, Smoother, spans
 
-CHUNK_BYTES = 2**22  # few turns at the GIL, and the volumes are still in the CPU's cache when masked
+CHUNK_BYTES = 2**21  # few turns at the GIL, and the volumes are still in the CPU's cache when masked
 DAMAGE: tuple[Any, ...] = (OSError, EOFError, zlib.error, isal_zlib.error)
 
 

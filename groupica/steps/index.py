@@ -7,8 +7,9 @@ from groupica import __version__
 from groupica.config import dump_config
 from groupica.io import names
 from groupica.io.cache import key_of
-from groupica.io.entities import ORDER, natural_key
+from groupica.io.entities import ORDER
 from groupica.io.files import write_json, write_text
+from groupica.io.runs import Run
 from groupica.io.tables import write_table
 from groupica.steps.decomposition import Decomposition
 from groupica.steps.fitted import Fitted
@@ -58,8 +59,8 @@ def write_index(
 
 def _run_records(fitted: Fitted, quality: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     unconverged = set(fitted.output.remembered["fit"]["unconverged_runs"])
-    records = [
-        {
+    records = {
+        member.run: {
             **member.run.entities,
             **facts,
             **fitted.files(member),
@@ -71,12 +72,11 @@ def _run_records(fitted: Fitted, quality: Sequence[Mapping[str, Any]]) -> list[d
             "volume_table": volumes_file(member),
         }
         for member, facts in zip(fitted.study.members, quality, strict=True)
-    ]
-    records += [
-        {**run.entities, "name": run.name, "source": run.source, "status": "excluded", "reason": reason}
-        for run, reason in fitted.study.excluded.items()
-    ]
-    return sorted(records, key=lambda record: (natural_key(record["sub"]), natural_key(record["name"])))
+    }
+    for run, reason in fitted.study.excluded.items():
+        facts = {"name": run.name, "source": run.source, "status": "excluded", "reason": reason}
+        records[run] = {**run.entities, **facts}
+    return [records[run] for run in sorted(records, key=Run.position)]
 
 
 def _description() -> dict[str, Any]:

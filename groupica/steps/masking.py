@@ -1,12 +1,14 @@
 """The group mask: given, or the voxels that at least half of the runs count as brain."""
 
+import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from groupica.errors import GroupICAError
-from groupica.graphs import batches, each
+from groupica.graphs import batches, fold
 from groupica.io.cache import Cache
 from groupica.io.files import fingerprint
 from groupica.io.grids import Grid
@@ -32,12 +34,10 @@ def group_mask(study: Study, setting: str, cache: Cache) -> tuple[Space | None, 
     ]
     entry = cache.entry("mask", "group", study.grid.identity, sources)
     if not entry.exists():
-        votes, failures = zip(
-            *each(partial(_count_votes, whole), batches(study.members, most=16)), strict=True
-        )
-        if bad := {study.members[i].run: reason for i, reason in enumerate(sum(failures, [])) if reason}:
-            return None, bad
-        mask = 2 * np.sum(votes, axis=0) >= len(study.members)
+        votes = fold(operator.add, partial(_count_votes, whole), batches(study.members))
+        if votes.failures:
+            return None, {m.run: votes.failures[m.name] for m in study.members if m.name in votes.failures}
+        mask = 2 * votes.counts >= len(study.members)
         if not all(member.run.mask for member in study.members):
             mask = without_islands(mask.reshape(study.grid.canonical.shape, order="F")).ravel("F")
         entry.save(mask=mask)
@@ -52,8 +52,7 @@ def expected_voxels(study: Study, setting: str) -> int:
     if not isinstance(study.grid, Grid):
         return whole.size
     sample = study.members[:: max(1, len(study.members) // 3)][:3]
-    votes, _ = _count_votes(whole, sample)
-    return int(np.count_nonzero(votes)) or whole.size
+    return int(np.count_nonzero(_count_votes(whole, sample).counts)) or whole.size
 
 
 def read_mask(path: object, space: Space) -> Array:
@@ -62,15 +61,23 @@ def read_mask(path: object, space: Space) -> Array:
     return values > 1e-6 * values.max()
 
 
-def _count_votes(whole: Space, members: Sequence[Member]) -> tuple[Array, list[str | None]]:
-    votes, failures = np.zeros(whole.size, np.uint16), list[str | None]()
+@dataclass(frozen=True)
+class _Votes:
+    counts: Array
+    failures: dict[str, str]  # by the run's name
+
+    def __add__(self, other: "_Votes") -> "_Votes":
+        return _Votes(self.counts + other.counts, self.failures | other.failures)
+
+
+def _count_votes(whole: Space, members: Sequence[Member]) -> _Votes:
+    counts, failures = np.zeros(whole.size, np.int32), {}
     for member in members:
         try:
-            votes += read_mask(member.run.mask, whole) if member.run.mask else _from_data(member, whole)
-            failures.append(None)
+            counts += read_mask(member.run.mask, whole) if member.run.mask else _from_data(member, whole)
         except GroupICAError as error:
-            failures.append(str(error))
-    return votes, failures
+            failures[member.name] = str(error)
+    return _Votes(counts, failures)
 
 
 def _from_data(member: Member, whole: Space) -> Array:

@@ -1,0 +1,65 @@
+"""BIDS names for runs whose files have none."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from groupica.errors import GroupICAError, listing
+from groupica.io.entities import (
+    image_stem,
+    natural_key,
+    to_label,
+)
+from groupica.io.runs import Run
+
+SUBJECT_FOLDER = re.compile(r"(?i)(sub|subj|subject|participant)[-_ ]?\d+|\d{3,}")
+
+
+def name_subjects(runs: list[Run]) -> tuple[list[Run], list[str]]:
+    """Where a file's name has no subject, it comes from the parts of the paths that differ."""
+    unnamed = [run for run in runs if "sub" not in run.entities]
+    paths = [(*run.images[0].parent.parts, image_stem(run.images[0])) for run in unnamed]
+    common = set.intersection(*map(set, paths)) if len(paths) > 1 else set()
+    differing = [[part for part in parts if part not in common] for parts in paths]
+    people = [_subject_in(parts, varied) for parts, varied in zip(paths, differing, strict=True)]
+    if not all(people):
+        people = ["/".join(varied) if len(paths) > 1 else "01" for varied in differing]
+    labels = [to_label(person or "") for person in people]
+    if not all(labels) or len(set(labels)) < len(set(people)):
+        labels = [f"{i + 1:02}" for i in range(len(unnamed))]
+    named = {
+        run: replace(run, entities={"sub": sub, **run.entities})
+        for run, sub in zip(unnamed, labels, strict=True)
+    }
+    note = (
+        f"Took {len(set(labels))} subjects for {len(labels)} runs from their paths "
+        f"({listing(dict.fromkeys(labels), 3)}). If that is wrong, use `input.table` with a `sub` column."
+    )
+    return [named.get(run, run) for run in runs], [note] if unnamed else []
+
+
+def _subject_in(parts: Sequence[str], differing: Sequence[str]) -> str | None:
+    if "MNINonLinear" in parts:
+        return parts[parts.index("MNINonLinear") - 1]
+    if bids := [part[4:] for part in parts[:-1] if part.startswith("sub-")]:
+        return bids[-1]
+    # A plain number names a subject only as the first folder that differs; later it may be a scan's.
+    for i, part in enumerate(differing):
+        if (match := SUBJECT_FOLDER.fullmatch(part)) and (i == 0 or not part.isdigit()):
+            return match[0]
+    return None
+
+
+def number_runs(runs: list[Run]) -> list[Run]:
+    """Runs that would share a name are numbered in the order of their paths."""
+    counts, seen = Counter(run.name for run in runs), Counter[str]()
+    numbered = []
+    for run in sorted(runs, key=lambda run: natural_key(run.source)):
+        seen[run.name] += 1
+        if counts[run.name] > 1:
+            if "run" in run.entities:
+                raise GroupICAError(f"More than one image is {run.name}; tell them apart in `input.table`.")
+            run = replace(run, entities={**run.entities, "run": str(seen[run.name])})
+        numbered.append(run)
+    return numbered
