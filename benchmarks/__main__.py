@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.measure import report
 
-SUITES = ("main", "solvers", "analyses", "wide", "scaling")
+SUITES = ("main", "solvers", "analyses", "wide", "scripts", "scaling")
 
 if __name__ == "__main__":
     chosen = SUITES if sys.argv[1:] == ["all"] else sys.argv[1:] or ["main"]

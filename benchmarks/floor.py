@@ -1,18 +1,22 @@
-"""The floor: only inflating a study's runs, with isal on all cores, into one reused buffer each."""
+"""The floor: only inflating a study's runs, with isal on all cores, into one reused buffer each.
+
+With `repack` as a second argument, the content is also compressed again, and thrown away.
+"""
 
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from isal import igzip
+from isal import igzip, isal_zlib
 
 
 def inflate(path):
-    buffer = bytearray(2**20)
+    buffer, packer = bytearray(2**20), isal_zlib.compressobj(1) if "repack" in sys.argv[2:] else None
     with (igzip.open if path.suffix == ".gz" else open)(path, "rb") as stream:
         while stream.readinto(buffer):
-            pass
+            if packer:
+                packer.compress(buffer)
 
 
 if __name__ == "__main__":

@@ -48,10 +48,10 @@ def best(timings):
     return min(timings, key=lambda timing: timing.seconds)
 
 
-def simulate(folder, **options):
+def simulate(folder, *switches, **options):
     # In a process of its own: a child's peak memory starts from its parent's.
     flags = [part for name, value in options.items() for part in (f"--{name.replace('_', '-')}", value)]
-    process("-m", "groupica", "simulate", folder, "--no-artefacts", *flags)
+    process("-m", "groupica", "simulate", folder, "--no-artefacts", *switches, *flags)
     os.sync()  # or the first timing would share the disk with this
     return folder
 

@@ -59,9 +59,9 @@ def as_cifti(image, path):
     axis = nib.cifti2.BrainModelAxis.from_mask(image.dataobj[..., 0] > 400, "thalamus_left", image.affine)
     series = np.asarray(image.dataobj)[tuple(axis.voxel.T)].T
     name = path.name.replace(".nii.gz", ".dtseries.nii")
-    nib.Cifti2Image(series, (nib.cifti2.SeriesAxis(0, 2, len(series)), axis)).to_filename(
-        path.with_name(name)
-    )
+    cifti = nib.Cifti2Image(series, (nib.cifti2.SeriesAxis(0, 2, len(series)), axis))
+    cifti.header.matrix.metadata = nib.cifti2.Cifti2MetaData({"Provenance": name})  # no two headers are alike
+    cifti.to_filename(path.with_name(name))
     path.unlink()
 
 
@@ -101,14 +101,23 @@ def rows(folder):
         nilearn(folder, study, 20, "restarts"),
         ours,
     )
-    imports = process("-c", "import nilearn.plotting")
+    imports = process("-c", "import matplotlib.figure, nibabel, pandas")
     yield slower(
         "... the report alone",
         process("-m", "groupica", "report", folder / "ours"),
-        "importing nilearn",
+        "importing its libraries",
         imports,
     )
     for case, convert in (("int16, by plain gzip", as_int16), ("uncompressed", as_plain)):
         copy = converted(study, convert)
-        yield faster(f"... {case}", run(folder, copy, 20), "nilearn", nilearn(folder, copy, 20))
-    yield slower("... CIFTI", run(folder, converted(study, as_cifti), 20), "the same as .nii.gz", plain)
+        theirs = nilearn(folder, copy, 20)
+        yield faster(f"... {case}", run(folder, copy, 20), "nilearn", theirs)
+    yield faster("... CIFTI", run(folder, converted(study, as_cifti), 20), "nilearn on those volumes", theirs)
+    shutil.rmtree(study)
+    study = simulate(study, "--task", subjects=10, voxel_size=4, volumes=300, networks=15)
+    yield faster(
+        "10 task runs at 4 mm, 300 volumes, N = 15, with the task fit",
+        run(folder, study, 15),
+        "nilearn's plain job",
+        nilearn(folder, study, 15),
+    )

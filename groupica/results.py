@@ -1,7 +1,7 @@
 """Finished results. They need only their own folder: not its old place, the cache or the inputs."""
 
 import os
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ import yaml
 from groupica.errors import GroupICAError, listing, suggest
 from groupica.io import names
 from groupica.io.entities import LONG_NAMES, ORDER, bare_label, comparable
-from groupica.io.files import read_bytes, read_json
+from groupica.io.files import fingerprint, read_bytes, read_json
 from groupica.io.headers import open_scan
 from groupica.io.output import check_format, read_ledger
 from groupica.io.space import Space
@@ -46,6 +46,7 @@ class Results:
             raise GroupICAError(f"{self.path} does not hold groupica results.")
         check_format(read_json(self.path / names.DESCRIPTION).get("FormatVersion"), self.path)
         self.fit: dict[str, Any] = read_json(self.path / names.FIT)
+        self._maps_key = _maps_key(self.path)
 
     @property
     def converged(self) -> bool:
@@ -66,17 +67,15 @@ class Results:
 
     def group_image(self, name: str) -> Any:
         """One of components, mean, std, t, mask, coverage and anatomy."""
-        if name not in names.GROUP_IMAGES:
-            raise GroupICAError(f"There is no group image '{name}'. {suggest(name, names.GROUP_IMAGES)}")
-        return self._image(names.GROUP_IMAGES[name] + self.fit["suffix"])
+        return self._image(self._group_file(name))
 
     def group_matrix(self, name: str) -> Array:
-        return self.space.read(open_scan(self.group_image(name)))
+        return self.read(self._group_file(name))
 
     @cached_property
     def space(self) -> Space:
         """Turns these results' images into (rows, voxels) matrices and back."""
-        scan = open_scan(self.mask.get_filename())
+        scan = open_scan(self._require(self._group_file("mask")))
         return Space(scan.grid, Space.whole(scan.grid).read(scan)[0] > 0)
 
     @cached_property
@@ -181,7 +180,15 @@ class Results:
         )
         return f"<p>{escape(repr(self)[1:-1])}</p>{table}"
 
+    def _group_file(self, name: str) -> str:
+        if name not in names.GROUP_IMAGES:
+            raise GroupICAError(f"There is no group image '{name}'. {suggest(name, names.GROUP_IMAGES)}")
+        return names.GROUP_IMAGES[name] + self.fit["suffix"]
+
     def _require(self, name: str) -> Path:
+        # Tables that were read before a rerun must not be paired with maps from after it.
+        if _maps_key(self.path) != self._maps_key:
+            raise GroupICAError(f"A rerun has replaced the maps in {self.path}. Use `groupica.load` again.")
         if not self.has(name):
             raise GroupICAError(
                 f"{self.path} has no {name}: that analysis did not run, or the file was removed."
@@ -228,6 +235,16 @@ class Results:
                 f"{len(runs)} runs match ({listing(runs['name'], 4)}); add `sub`, `ses` or `run`."
             )
         return runs.iloc[0]
+
+
+def _maps_key(root: Path) -> str | None:
+    ledger = root / names.LEDGER
+    return _read_maps_key(root, fingerprint(ledger)) if ledger.exists() else None
+
+
+@lru_cache(maxsize=16)
+def _read_maps_key(root: Path, version: object) -> str | None:
+    return read_ledger(root)["products"].get("maps", {}).get("key")
 
 
 def square(pairs: "DataFrame", value: str = "z") -> "DataFrame":

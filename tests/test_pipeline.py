@@ -58,6 +58,44 @@ def test_only_what_a_change_affects_is_done_again(toy, reads):
     assert len(list((first.path / "cache/group_pca").glob("*.white.f32"))) == 1
 
 
+def test_a_template_is_fitted_in_one_read_of_each_run(toy, clean, reads):
+    settings = {"ica": {"template": clean.maps.get_filename()}}
+    first = rows(toy.run(**settings).subject_maps(sub="02"))
+    assert sorted(reads) == ["01", "02", "03", "04"]
+    shutil.rmtree(toy.root.parent / "out/cache/estimates")
+    next((toy.root.parent / "out/sub-02").rglob("*_components.nii.gz")).unlink()
+    np.testing.assert_allclose(rows(toy.run(**settings).subject_maps(sub="02")), first, atol=1e-5)
+    assert reads[4:] == ["02"]
+
+
+def test_the_estimator_reads_its_images_once_and_clears_up(toy, tmp_path, reads):
+    images = [toy.file(f"0{i}") for i in range(1, 5)]
+    ica = groupica.GroupICA(4, mask=toy.file("01", "mask.nii.gz"), n_init=1, memory=tmp_path / "kept").fit(
+        images
+    )
+    courses, _ = ica.transform(images), ica.subject_maps(images)
+    assert len(reads) == 4
+    np.testing.assert_allclose(ica.transform(images[::-1])[::-1], courses, atol=1e-5)
+    del ica
+    assert not any((tmp_path / "kept").iterdir())
+
+
+def test_results_from_before_a_rerun_refuse_to_show_its_maps(toy):
+    before = toy.run()
+    toy.run(analysis={"connectivity": False})
+    assert before.maps.shape[-1] == 4
+    toy.run(group_pca={"n_components": 3})
+    with pytest.raises(GroupICAError, match="rerun has replaced"):
+        before.subject_maps(sub="01")
+
+
+def test_an_upgrade_keeps_the_users_labels(toy, monkeypatch):
+    (toy.run().path / "labels.tsv").write_text("component\tlabel\nic002\tmine\n")
+    toy.run()
+    monkeypatch.setattr("groupica.io.cache.__version__", "99")
+    assert toy.run().components["label"][1] == "mine"
+
+
 def test_a_changed_input_is_never_served_from_the_cache(toy, reads):
     toy.file("02").unlink()
     path = save(toy.root / "sub-02/func/sub-02_task-rest_space-Toy_desc-preproc_bold.nii", make_run(1)[0])

@@ -105,14 +105,14 @@ def _compare(term: str, matrix: ModelMatrix, cells: Any, within: set[str]) -> li
     gone = [name for name in matrix.terms if ":" in name and (within - own).intersection(NAME.findall(name))]
     used = [column for name, columns in matrix.terms.items() if name not in gone for column in columns]
     columns, found = matrix.terms[term], []
+    conditions = matrix.conditions(term, matrix.terms.keys() - set(gone))
     for tested in ([columns] if len(columns) > 1 else []) + [[column] for column in columns]:
         nuisance = values[:, [column for column in used if column not in tested]]
         if term == INTERCEPT:  # the mean of the sample, not the value at an age of 0
             nuisance = (nuisance - nuisance.mean(axis=0)) * (np.ptp(nuisance, axis=0) > 0)
         _check_testable(term, hypothesis := Hypothesis(values[:, tested], nuisance, subjects))
-        found.append(
-            Comparison(term, "any level" if tested[1:] else matrix.contrasts[tested[0]], hypothesis, units)
-        )
+        contrast = "any level" if tested[1:] else matrix.contrasts[tested[0]]
+        found.append(Comparison(term, contrast + conditions, hypothesis, units))
     return found
 
 

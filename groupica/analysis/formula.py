@@ -1,7 +1,7 @@
 """Formulas: their small language, and the model matrix that one makes from a table."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,10 +22,18 @@ class ModelMatrix:
     labels: list[str]  # formulaic's name for each column
     contrasts: list[str]  # what each column compares, such as "patient - control"
     terms: dict[str, list[int]]
+    baselines: dict[str, str]  # each factor's reference level
+
+    def conditions(self, term: str, among: Iterable[str]) -> str:
+        """Where a term that is part of an interaction holds, such as " at age = 0"."""
+        parts = set(term.split(":"))
+        others = {part for name in among if parts < set(name.split(":")) for part in name.split(":")} - parts
+        names = (re.sub(r"^C\((\w+)\)$", r"\1", part) for part in sorted(others))
+        return " at " * bool(others) + ", ".join(f"{name} = {self.baselines.get(name, 0)}" for name in names)
 
     def find(self, name: str) -> str:
         def plain(term: str) -> set[str]:
-            return set(re.sub(r"c\((\w+)\)", r"\1", term.lower().replace(" ", "")).split(":"))
+            return set(re.sub(r"\b[ci]\((\w+)\)", r"\1", term.lower().replace(" ", "")).split(":"))
 
         for term in self.terms:
             if plain(term) == plain(INTERCEPT if name == "1" else name):
@@ -49,6 +57,10 @@ def formula_variables(formula: str) -> list[str]:
 
 def is_wrapped_as_factor(variable: str, formula: str) -> bool:
     return bool(re.search(rf"\bC\(\s*{variable}\s*\)", formula))
+
+
+def is_wrapped_as_number(variable: str, formula: str) -> bool:
+    return bool(re.search(rf"\b({'|'.join(FUNCTIONS[1:])})\(\s*{variable}\b", formula))
 
 
 def model_matrix(formula: str, table: Any, reference: Mapping[str, str]) -> ModelMatrix:
@@ -81,7 +93,13 @@ def model_matrix(formula: str, table: Any, reference: Mapping[str, str]) -> Mode
         return re.sub(factor, lambda match: f"{match[2]} - {levels[match[1]][0]}", label).replace(":", " by ")
 
     labels = list(matrix.columns)
-    return ModelMatrix(values, labels, ["mean", *map(contrast, labels[1:])], terms)
+    return ModelMatrix(
+        values,
+        labels,
+        ["mean", *map(contrast, labels[1:])],
+        terms,
+        {name: order[0] for name, order in levels.items()},
+    )
 
 
 def _levels(name: str, values: Any, reference: str | None) -> list[str]:
@@ -102,9 +120,8 @@ def _check_columns(values: Array, terms: Mapping[str, list[int]]) -> None:
         if block.shape[1] > len(block):
             raise GroupICAError(f"{KEY}: with '{term}' there are more columns than subjects.")
         if column_basis(block, 1e-7).shape[1] < block.shape[1]:
-            null = np.linalg.svd(block * reciprocal(np.linalg.norm(block, axis=0)), full_matrices=False)[2][
-                -1
-            ]
+            unit = block * reciprocal(np.linalg.norm(block, axis=0))
+            null = np.linalg.svd(unit, full_matrices=False).Vh[-1]
             involved = {column for column, weight in zip(seen, null, strict=False) if abs(weight) > 1e-4}
             others = listing(name for name, own in terms.items() if involved.intersection(own))
             raise GroupICAError(f"{KEY}: '{term}' is collinear with {others or 'the rest'}; leave one out.")

@@ -15,6 +15,7 @@ import numpy as np
 from isal import igzip
 from nibabel import orientations
 
+from groupica.io.cifti_header import header_bytes, parse_axis, row_axis
 from groupica.linalg import Array
 
 CORTEX = ("CIFTI_STRUCTURE_CORTEX_LEFT", "CIFTI_STRUCTURE_CORTEX_RIGHT")
@@ -122,25 +123,28 @@ class Grid:
 @dataclass(frozen=True)
 class Grayordinates:
     identity: str
-    axis: Any = field(compare=False, repr=False)
+    size: int
+    xml: bytes = field(compare=False, repr=False)
 
     suffix = ".dscalar.nii"
 
     @classmethod
-    def of(cls, axis: Any) -> "Grayordinates":
+    @lru_cache(maxsize=8)
+    def of(cls, xml: bytes) -> "Grayordinates":
+        axis = parse_axis(xml, 1)
         starts = np.flatnonzero(np.r_[True, axis.name[1:] != axis.name[:-1]])
         layout = starts.tolist(), axis.name[starts].tolist()
         affine = None if axis.affine is None else (np.round(axis.affine, 2) + 0.0).tolist()
         digest = sha256(repr((layout, sorted(axis.nvertices.items()), affine)).encode())
         digest.update(axis.vertex.astype(np.int64).tobytes() + axis.voxel.astype(np.int64).tobytes())
-        return _intern(cls(digest.hexdigest(), axis))
+        return _intern(cls(digest.hexdigest(), len(axis), xml))
 
     def __str__(self) -> str:
         return f"{self.size:,} CIFTI grayordinates (brain models {self.identity[:6]})"
 
     @property
-    def size(self) -> int:
-        return len(self.axis)
+    def axis(self) -> Any:
+        return parse_axis(self.xml, 1)
 
     def storage_order(self) -> Array:
         return np.arange(self.size)
@@ -148,12 +152,9 @@ class Grayordinates:
     def matches(self, other: "Grid | Grayordinates") -> bool:
         return self == other
 
-    def image(self, values: Array, names: Sequence[str] = (), tr: float | None = None) -> Any:
+    def image(self, values: Array, names: Sequence[str] = ()) -> Any:
         values = np.atleast_2d(values).astype(np.float32, copy=False)
-        if tr:
-            rows, intent = nib.cifti2.SeriesAxis(0, tr, len(values)), "ConnDenseSeries"
-        else:
-            rows, intent = nib.cifti2.ScalarAxis(list(names) or [""] * len(values)), "ConnDenseScalar"
+        rows, intent = row_axis(len(values), names, None)
         image = nib.Cifti2Image(values, (rows, self.axis))
         image.nifti_header.set_intent(intent)
         return image
@@ -167,15 +168,8 @@ class Grayordinates:
         tr: float | None,
     ) -> None:
         values = np.array([volume.copy() for volume in volumes])
-        stream.write(_cifti_header(self, len(values), tuple(names), tr))
+        stream.write(header_bytes((len(values), self.size), self.xml, names, tr))
         stream.write(values.tobytes("F"))
-
-
-@lru_cache(maxsize=4)
-def _cifti_header(grid: Grayordinates, rows: int, names: tuple[str, ...], tr: float | None) -> bytes:
-    """Cached, as its XML takes far longer to make than the data does to write, and the runs share it."""
-    blank = np.zeros((rows, grid.size), np.float32)
-    return grid.image(blank, names, tr).to_bytes()[: -blank.nbytes]
 
 
 AnyGrid = Grid | Grayordinates

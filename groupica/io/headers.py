@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import nibabel as nib
 import numpy as np
 
 from groupica.errors import GroupICAError
+from groupica.io.cifti_header import EXTENSION_CODE, parse_axis, split_axes
 from groupica.io.files import require_file
 from groupica.io.grids import Grayordinates, Grid
 from groupica.io.scans import CiftiScan, HeldArray, Scan, StoredArray
@@ -48,8 +48,7 @@ def _from_image(image: Any, name: str) -> Scan:
     if isinstance(image, nib.Cifti2Image):
         # Transposed, its rows are grayordinates, as they are in a file.
         data = np.asarray(image.dataobj)[:, None, None, :]
-        axes = [image.header.get_axis(i) for i in range(2)]
-        return CiftiScan(name, *_cifti_layout(axes, name), [HeldArray(data)])
+        return CiftiScan(name, *_cifti_layout(image.header.to_xml(), name), [HeldArray(data)])
     if not isinstance(image, nib.AnalyzeImage):
         raise GroupICAError(f"{name} is not a NIfTI, Analyze or CIFTI image.")
     shape = tuple(int(length) for length in image.shape)
@@ -76,8 +75,8 @@ def _from_image(image: Any, name: str) -> Scan:
 def _open_cifti(path: Path) -> Scan:
     with path.open("rb") as stream:
         header = nib.Nifti2Header.from_fileobj(stream)
-    (xml,) = (extension.content for extension in header.extensions if extension.get_code() == 32)
-    grid, volumes, tr = _parse_cifti(xml)
+    (xml,) = (extension.content for extension in header.extensions if extension.get_code() == EXTENSION_CODE)
+    grid, volumes, tr = _cifti_layout(xml, str(path))
     if tuple(header.get_data_shape()[4:]) != (volumes, grid.size):
         raise GroupICAError(f"{path} has a CIFTI header that disagrees with the size of its data.")
     _check_size(str(path), (volumes, grid.size), grid.size, volumes)
@@ -85,16 +84,10 @@ def _open_cifti(path: Path) -> Scan:
     return CiftiScan(str(path), grid, volumes, tr, [_stored(path, proxy, grid.size, volumes)])
 
 
-@lru_cache(maxsize=8)
-def _parse_cifti(xml: bytes) -> tuple[Grayordinates, int, float | None]:
-    """Cached, as the parse is slow and a study's runs mostly share one header."""
-    header = nib.cifti2.parse_cifti2.Cifti2Extension.from_bytes(xml).get_object()
-    return _cifti_layout([header.get_axis(i) for i in range(2)], "A CIFTI file")
-
-
-def _cifti_layout(axes: Sequence[Any], name: str) -> tuple[Grayordinates, int, float | None]:
-    rows, columns = axes
-    if not isinstance(columns, nib.cifti2.BrainModelAxis):
+def _cifti_layout(xml: bytes, name: str) -> tuple[Grayordinates, int, float | None]:
+    first, columns = split_axes(xml)
+    rows = parse_axis(first, 0)
+    if not isinstance(parse_axis(columns, 1), nib.cifti2.BrainModelAxis):
         raise GroupICAError(f"{name} is parcellated; groupica needs dense data, such as a dtseries.")
     timed = isinstance(rows, nib.cifti2.SeriesAxis) and rows.unit == "SECOND"
     return Grayordinates.of(columns), len(rows), _credible_tr(float(rows.step), "sec") if timed else None

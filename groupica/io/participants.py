@@ -10,16 +10,22 @@ from typing import Any
 
 from groupica.errors import GroupICAError, listing
 from groupica.io.entities import bare_label, to_label
+from groupica.io.files import read_json
 from groupica.io.tables import MISSING, parse_numbers, read_table, require_one_spelling, tidy
 
 ID_COLUMNS = ("participant_id", "sub", "subject", "subject_id", "participant", "id")
 SESSION_COLUMNS = ("session_id", "ses", "session")
+CATEGORY = re.compile(
+    r"(\w+_)?(site|cent(er|re)|scanner|group|cohort|batch|arm|condition|diagnosis|dx|race|ethnicity|sex|gender)"
+    r"(_?(id|code|no|number))?"
+)
 QUANTITY = re.compile(r"[<>~$€£]?\s?[-+]?\d[\d.,' ]*\s*\D{0,8}")
 
 
 @dataclass(frozen=True)
 class Participants:
     rows: dict[str, dict[str | None, dict[str, str]]]  # by subject, then by session or None
+    coded: frozenset[str] = frozenset()  # the columns whose sidecar lists their levels
 
     @cached_property
     def columns(self) -> set[str]:
@@ -38,7 +44,12 @@ def read_participants(path: Path) -> Participants:
     if identifier is None:
         raise GroupICAError(f"{path} needs a participant_id column; it has: {listing(table.columns)}.")
     require_one_spelling(filter(None, table.columns), f"The header of {path}", covariate_key)
-    people = Participants({})
+    sidecar = path.with_suffix(".json")
+    described = read_json(sidecar).items() if sidecar.exists() else ()
+    coded = (
+        covariate_key(key) for key, value in described if isinstance(value, dict) and value.get("Levels")
+    )
+    people = Participants({}, frozenset(coded))
     for record in table.records():
         subject = to_label(bare_label("sub", record.pop(identifier)))
         visit = record.pop(session) if session else ""
@@ -75,3 +86,14 @@ def covariate_values(cells: Sequence[str], where: str, factor: bool) -> list[Any
             )
     require_one_spelling((cell for cell in cells if cell.lower() not in MISSING), where)
     return [None if cell.lower() in MISSING else cell for cell in cells]
+
+
+def refuse_numbered_levels(name: str, values: Sequence[Any], where: str, coded: bool) -> None:
+    """Sites 1, 2 and 3 fitted as a slope would give a wrong test. With two levels the two readings agree."""
+    numbers = {value for value in values if isinstance(value, float) and not math.isnan(value)}
+    whole = len(numbers) > 2 and all(number.is_integer() for number in numbers)
+    if whole and (coded or CATEGORY.fullmatch(covariate_key(name))):
+        raise GroupICAError(
+            f"{where} holds {listing(map(int, sorted(numbers)), 4)}, which look like codes. "
+            f"In the formula, write C({name}) for categories, or I({name}) for a quantity."
+        )

@@ -7,10 +7,16 @@ from typing import Any
 import numpy as np
 
 from groupica.analysis.design import Design, build_design
-from groupica.analysis.formula import KEY, formula_variables, is_wrapped_as_factor
+from groupica.analysis.formula import KEY, formula_variables, is_wrapped_as_factor, is_wrapped_as_number
 from groupica.config.schema import Statistics
 from groupica.errors import GroupICAError, listing, suggest
-from groupica.io.participants import Participants, covariate_key, covariate_values, read_participants
+from groupica.io.participants import (
+    Participants,
+    covariate_key,
+    covariate_values,
+    read_participants,
+    refuse_numbered_levels,
+)
 from groupica.steps.study import Study
 
 
@@ -44,7 +50,10 @@ def build_model(study: Study, quality: Sequence[Mapping[str, Any]], settings: St
                 raise GroupICAError(
                     f"{KEY}: '{variable}' is a BIDS entity. Rename that column of {study.participants}."
                 )
-            columns[variable] = covariate_values(cells, f"Column '{variable}' of {source}", factor)
+            where = f"Column '{variable}' of {source}"
+            columns[variable] = covariate_values(cells, where, factor)
+            if not is_wrapped_as_number(variable, settings.formula):
+                refuse_numbered_levels(variable, columns[variable], where, key in people.coded)
         elif key in quality[0] and key not in people.columns:
             columns[variable] = [np.nan if facts[key] is None else float(facts[key]) for facts in quality]
             measured.append(variable)

@@ -32,8 +32,8 @@ def test_t_f_and_p_equal_statsmodels():
     for column in range(3):
         fit = smf.ols("y ~ group * age + site + I(age**2)", table.assign(y=y[:, column])).fit()
         pairs = {
-            ("group", "b - a"): "group[T.b]",
-            ("age", "age"): "age",
+            ("group", "b - a at age = 0"): "group[T.b]",
+            ("age", "age at group = a"): "age",
             ("site", "z - x"): "site[T.z]",
             ("group:age", "b - a by age"): "group[T.b]:age",
         }

@@ -7,7 +7,10 @@ from groupica import GroupICAError, unmix
 from groupica.ica import amari_distance
 from groupica.ica.densities import Logistic, Switching
 from groupica.ica.likelihood import Likelihood
+from groupica.ica.mixtures import whiten
 from groupica.ica.samples import Samples
+from groupica.ica.solution import Options
+from groupica.ica.solvers import solve
 from tests.helpers import match
 
 SOLVERS = [
@@ -22,6 +25,14 @@ SOLVERS = [
         for c in ("logcosh", "exp", "cube")
     ),
 ]
+
+
+def test_deflation_gives_each_row_its_one_unit_fixed_point():
+    x = mixtures(n=20)[0]
+    white = whiten(x)[0]
+    rows = solve(white, "fastica", Options(mode="deflation", tolerance=1e-9), 0, 1).unmixing
+    theirs = FastICA(algorithm="deflation", whiten=False, w_init=rows, tol=1e-9).fit(white.T.astype(float))
+    assert np.abs(np.vecdot(rows, theirs.components_)).min() > 1 - 1e-6
 
 
 def mixtures(sub_gaussian=0, n=6, samples=12000):

@@ -7,6 +7,7 @@ from nilearn.image import resample_img
 
 from groupica import GroupICAError
 from groupica.io.headers import open_scan
+from groupica.io.space import Space
 from tests.helpers import (
     AFFINE,
     MASK,
@@ -199,6 +200,19 @@ def test_an_absurd_header_is_refused_before_allocating(toy, dimensions):
     toy.file("01").write_bytes(gzip.compress(header.binaryblock + bytes(1000)))
     with pytest.raises(GroupICAError, match="sub-01.*(limits|cannot hold)"):
         toy.check()
+
+
+def test_a_cifti_header_is_the_one_that_nibabel_writes(tmp_path):
+    volume = nib.cifti2.BrainModelAxis.from_mask(MASK, "thalamus_left", AFFINE)
+    axis, source = cifti_axis() + volume, tmp_path / "a.dtseries.nii"
+    save_cifti(source, values := np.random.default_rng(0).random((3, len(axis)), np.float32), axis)
+    Space.whole(open_scan(source).grid).write(tmp_path / "b.dtseries.nii", values, tr=2.0)
+    theirs, ours = nib.load(source), nib.load(tmp_path / "b.dtseries.nii")
+    assert [ours.header.get_axis(i) for i in range(2)] == [theirs.header.get_axis(i) for i in range(2)]
+    assert ours.nifti_header.get_intent()[0] == "ConnDenseSeries"
+    for field in ("dim", "pixdim", "datatype", "magic"):
+        np.testing.assert_array_equal(ours.nifti_header[field], theirs.nifti_header[field])
+    np.testing.assert_array_equal(ours.get_fdata(), values)
 
 
 def test_cifti_goes_through_the_same_stages(empty):

@@ -215,3 +215,24 @@ def test_a_component_outside_a_runs_data_has_no_connectivity_there(toy):
     assert results.connectivity().notna().all(axis=None)
     assert results.measure("states").query("sub == '01'")["value"].isna().all()
     assert any(f"ic00{lost + 1}" in warning for warning in results.fit["warnings"])
+
+
+@pytest.mark.parametrize("name", ["site", "handed"])
+def test_numbered_categories_are_never_fitted_as_a_slope_unasked(empty, name):
+    toy = empty.fill(6)
+    participants(toy, f"participant_id {name}|01 1|02 2|03 3|04 1|05 2|06 3")
+    (toy.root / "participants.json").write_text(
+        '{"Handed": {"Levels": {"1": "left", "2": "right", "3": "both"}}}'
+    )
+    with pytest.raises(GroupICAError, match=rf"1, 2, 3.*C\({name}\).*I\({name}\)"):
+        toy.check(analysis={"statistics": {"formula": name}})
+    for wrapper, degrees in (("C", 3), ("I", 4)):
+        results = toy.run(analysis={"statistics": {"formula": f"{wrapper}({name})", "test": name}})
+        assert set(results.statistics()["df"]) == {degrees}
+
+
+def test_a_term_inside_an_interaction_says_where_it_holds(empty):
+    toy = empty.fill(6)
+    participants(toy, "participant_id group age|01 a 20|02 a 31|03 a 45|04 b 22|05 b 38|06 b 50")
+    table = toy.run(analysis={"statistics": {"formula": "group * age"}}).statistics()
+    assert list(table["contrast"].unique()) == ["b - a at age = 0", "age at group = a", "b - a by age"]

@@ -1,0 +1,59 @@
+"""CIFTI headers, an axis at a time.
+
+The XML of the brain models takes nibabel longer to read or write than a run's data takes, and a study's files
+share it while differing in the rest. So it is parsed once, and written back as it came.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from io import BytesIO
+from typing import Any
+from xml.etree import ElementTree
+
+import nibabel as nib
+import numpy as np
+
+EXTENSION_CODE = 32
+
+
+def split_axes(xml: bytes) -> tuple[bytes, bytes]:
+    """The XML of the rows' axis and of the columns'."""
+    root = ElementTree.fromstring(xml.rstrip(b"\0"))
+    if not root.get("Version", "").startswith("2"):
+        raise ValueError("it is not CIFTI-2; convert it with wb_command")
+    axes = {}
+    for element in root.iter("MatrixIndicesMap"):
+        element.tail = None
+        for dimension in element.attrib["AppliesToMatrixDimension"].split(","):
+            element.set("AppliesToMatrixDimension", dimension)
+            axes[int(dimension)] = ElementTree.tostring(element)
+    return axes[0], axes[1]
+
+
+@lru_cache(maxsize=16)
+def parse_axis(xml: bytes, dimension: int) -> Any:
+    return nib.cifti2.parse_cifti2.Cifti2Extension.from_bytes(_document(xml)).get_object().get_axis(dimension)
+
+
+def row_axis(count: int, names: Sequence[str], tr: float | None) -> tuple[Any, str]:
+    """A series if there is a TR, else named maps; and the NIfTI intent that goes with it."""
+    if tr:
+        return nib.cifti2.SeriesAxis(0, tr, count), "ConnDenseSeries"
+    return nib.cifti2.ScalarAxis(list(names) or [""] * count), "ConnDenseScalar"
+
+
+def header_bytes(shape: tuple[int, int], columns: bytes, names: Sequence[str], tr: float | None) -> bytes:
+    """All of a file that comes before its float32 data."""
+    rows, intent = row_axis(shape[0], names, tr)
+    header = nib.Nifti2Header()
+    header.set_data_dtype(np.float32)
+    header.set_data_shape((1, 1, 1, 1, *shape))
+    header.set_intent(intent)
+    xml = _document(rows.to_mapping(0).to_xml(), columns)
+    header.extensions.append(nib.nifti1.Nifti1Extension(EXTENSION_CODE, xml))
+    header.write_to(stream := BytesIO())
+    return stream.getvalue()
+
+
+def _document(*axes: bytes) -> bytes:
+    return b'<CIFTI Version="2.0"><Matrix>' + b"".join(axes) + b"</Matrix></CIFTI>"
