@@ -51,6 +51,7 @@ PARAMETERS = {
     "ica.restarts": "n_init",
     "back_reconstruction.method": "back_reconstruction",
     "seed": "random_state",
+    "compute.workers": "n_jobs",
 }
 
 
@@ -141,6 +142,10 @@ class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
 
     def inverse_transform(self, loadings: Sequence[Array]) -> list[Any]:
         check_is_fitted(self)
+        if any(np.shape(courses)[1:] != (len(self._maps),) for courses in loadings):
+            raise GroupICAError(
+                f"Expected a list of (volumes, {len(self._maps)}) arrays, as `transform` gives."
+            )
         return [self._space.image(np.asarray(courses, np.float32) @ self._maps) for courses in loadings]
 
     @property
@@ -204,7 +209,7 @@ class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
                 yield Job(config, cache, plan), study
 
     def _config(self, folder: Path, mask: Any) -> Config:
-        if self.algorithm == "iva":
+        if str(self.algorithm).strip().lower() == "iva":
             raise GroupICAError("IVA has no model to apply to new subjects; run it with `groupica.run`.")
         if not (
             self.threshold in (None, "auto") or (isinstance(self.threshold, Real) and self.threshold > 0)
@@ -220,13 +225,15 @@ class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
             {
                 "input": {"files": ["-"], "mask": path, "tr": tr, "resample": resample},
                 "output": folder,
-                "preprocess": cleaning | {"normalize": normalize},
+                "preprocess": cleaning | {"normalize": normalize, "drop_volumes": 0},
                 "subject_pca": {"n_components": self.subject_components},
                 "group_pca": {"n_components": self.n_components},
                 "ica": {"algorithm": self.algorithm, "restarts": self.n_init},
                 "back_reconstruction": {"method": self.back_reconstruction, "scaling": self.scaling},
                 "report": False,
-                "compute": {"workers": self.n_jobs if (self.n_jobs or 0) > 0 else "auto"},
+                "compute": {
+                    "workers": "auto" if isinstance(self.n_jobs, Real) and self.n_jobs < 1 else self.n_jobs
+                },
                 "seed": seed if isinstance(seed, Real | str) else np.random.default_rng(seed).integers(2**31),
             }
         )

@@ -80,16 +80,22 @@ class Results:
 
     @cached_property
     def components(self) -> "DataFrame":
-        return self._table(names.COMPONENTS)
+        table = self._index(names.COMPONENTS, "component", "stability")
+        if list(table["component"]) != names.component_names(self.fit["n_components"]):
+            raise self._altered(names.COMPONENTS)
+        return table
 
     @cached_property
     def runs(self) -> "DataFrame":
-        return self._table(names.RUNS)
+        return self._index(names.RUNS, "name", "status")
 
     def subject_maps(self, kind: str = "maps", **entities: Any) -> Any:
         """One run's maps, or the mean over a subject's runs. `bayes` also has `unshrunk` and `sd`."""
-        runs = self._select(entities)
-        if kind not in names.RUN_IMAGES or kind not in runs:
+        if kind not in names.RUN_IMAGES:
+            raise GroupICAError(
+                f"The kinds are {listing(names.RUN_IMAGES)}. For a subject, write sub={kind!r}."
+            )
+        if kind not in (runs := self._select(entities)):
             raise GroupICAError(
                 f"These results have no '{kind}' maps. {suggest(kind, set(runs) & set(names.RUN_IMAGES))}"
             )
@@ -129,6 +135,8 @@ class Results:
 
     def statistics(self, feature: str = "fnc") -> "DataFrame":
         """One row a test. For `maps`, one row a component, with its peak and its image."""
+        if feature not in (known := (*names.MEASURES, "maps")):
+            raise GroupICAError(f"There is no feature '{feature}'. {suggest(str(feature), known)}")
         return self._table(names.statistics_table(feature))
 
     def table(self, name: str) -> "DataFrame":
@@ -164,6 +172,9 @@ class Results:
             raise GroupICAError(f"These results have nothing to draw for '{name}'.")
         return figure
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def __repr__(self) -> str:
         used = self.runs[self.runs["status"] == "ok"]
         return (
@@ -187,7 +198,7 @@ class Results:
 
     def _require(self, name: str) -> Path:
         # Tables that were read before a rerun must not be paired with maps from after it.
-        if _maps_key(self.path) != self._maps_key:
+        if self.path.exists() and _maps_key(self.path) != self._maps_key:
             raise GroupICAError(f"A rerun has replaced the maps in {self.path}. Use `groupica.load` again.")
         if not self.has(name):
             raise GroupICAError(
@@ -202,13 +213,25 @@ class Results:
         import pandas as pd
 
         text = dict.fromkeys((*TEXT_COLUMNS, *ENTITY_COLUMNS), str)
-        table = pd.read_csv(
-            self._require(name), sep="\t", dtype=text, keep_default_na=False, na_values=["n/a"]
-        )
+        path = self._require(name)
+        try:
+            table = pd.read_csv(path, sep="\t", dtype=text, keep_default_na=False, na_values=["n/a"])
+        except ValueError:
+            raise self._altered(name) from None
         for column in set(TEXT_COLUMNS[1:]) & set(table.columns):
             if table[column].str.startswith("'").any():
                 table[column] = table[column].map(unguard, na_action="ignore")
         return table
+
+    def _index(self, name: str, *columns: str) -> "DataFrame":
+        if not set(columns) <= set((table := self._table(name)).columns):
+            raise self._altered(name)
+        return table
+
+    def _altered(self, name: str) -> GroupICAError:
+        return GroupICAError(
+            f"{self.path / name} is not as groupica wrote it. `groupica run` will restore it."
+        )
 
     def _select(self, entities: dict[str, Any]) -> "DataFrame":
         runs = self.runs

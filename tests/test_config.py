@@ -1,6 +1,8 @@
+from pathlib import Path
+
 import pytest
 
-from groupica import GroupICAError
+from groupica import Config, GroupICAError
 from groupica.config import dump_config, read_config
 
 BASE = "input: {bids: data}\noutput: out\n"
@@ -49,6 +51,7 @@ def test_orders(tmp_path, text, value):
         ("ica: {algorithm: iva, domain: temporal}", "choose one"),
         ("compute: {memory: 2}", "such as 2GB"),
         ("ica:\n\trestarts: 2", "not tabs"),
+        ("preprocess: {confounds: [*comp*]}", "quotes around"),
         ("ica: fastica", "`ica` should be a group"),
         ("report: maybe\nseed: x", "2 problems"),
     ],
@@ -70,3 +73,22 @@ def test_nested_aliases_are_refused_without_being_expanded(tmp_path):
     ):
         with pytest.raises(GroupICAError):
             read(tmp_path, BASE + key.format(nested))
+
+
+def test_a_config_made_in_python_is_checked_in_the_same_words():
+    with pytest.raises(GroupICAError, match="Did you mean 'n_components'"):
+        Config(input={"bids": "a"}, output="b", group_pca={"n_component": 4})
+    copy = Config(input={"bids": "a"}, output="b").model_copy(update={"output": "c"})
+    assert read_config(copy).output == Path("c").absolute()
+
+
+def test_lists_may_be_typed_without_brackets():
+    statistics = {"formula": "a + b", "test": "a, b", "features": "fnc, maps"}
+    config = Config(
+        input={"bids": "a", "filter": {"sub": "01, 02"}}, output="b", analysis={"statistics": statistics}
+    )
+    assert config.input.filter == {"sub": ["01", "02"]}
+    assert (config.analysis.statistics.test, config.analysis.statistics.features) == (
+        ["a", "b"],
+        ["fnc", "maps"],
+    )

@@ -13,7 +13,7 @@ from distributed import LocalCluster
 
 import groupica
 from groupica.config import read_config
-from groupica.config.reader import _section
+from groupica.config.validation import section_of
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -25,7 +25,7 @@ def blocks(page):
 
 def settings_of(section, prefix=""):
     for name, field in section.model_fields.items():
-        if inner := _section(field.annotation):
+        if inner := section_of(field.annotation):
             yield from settings_of(inner, f"{prefix}{name}.")
         else:
             yield prefix + name, "" if field.is_required() else field.default

@@ -285,3 +285,14 @@ def test_runs_too_large_for_memory_go_through_disk(toy, monkeypatch):
         rows(found.subject_maps(sub="01")), rows(expected.subject_maps(sub="01")), atol=1e-4
     )
     assert not list(found.path.glob("cache/scratch/*"))
+
+
+@pytest.mark.parametrize(
+    "change", [lambda rows: [rows[0], *rows[:0:-1]], lambda rows: [r.replace("\t", ";") for r in rows]]
+)
+def test_a_components_table_that_was_saved_again_is_not_misread(toy, change):
+    path = toy.run().path / "components.tsv"
+    path.write_text("".join(change(path.read_text().splitlines(True))))
+    with pytest.raises(GroupICAError, match="not as groupica wrote it"):
+        groupica.load(path.parent).plot_component("ic001")
+    assert toy.run().components["component"][0] == "ic001"

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from groupica import Config, GroupICAError
 from groupica.config import read_config
-from groupica.config.reader import _section
+from groupica.config.validation import section_of
 from groupica.io.confounds import Confounds
 from groupica.io.events import read_events
 from groupica.io.participants import read_participants
@@ -61,7 +61,7 @@ def test_any_number_of_workers_gives_the_same_bits(toy):
 def keys_of(section, prefix=()):
     for name, field in section.model_fields.items():
         yield (*prefix, name)
-        if inner := _section(field.annotation):
+        if inner := section_of(field.annotation):
             yield from keys_of(inner, (*prefix, name))
 
 

@@ -28,6 +28,7 @@ class Comparison:
     contrast: str
     hypothesis: Hypothesis
     units: Groups  # the cells behind each of its rows
+    groups: Array | None  # each row's, from 0, if the term is made of factors that vary between subjects
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,10 @@ def _compare(term: str, matrix: ModelMatrix, cells: Any, within: set[str]) -> li
     gone = [name for name in matrix.terms if ":" in name and (within - own).intersection(NAME.findall(name))]
     used = [column for name, columns in matrix.terms.items() if name not in gone for column in columns]
     columns, found = matrix.terms[term], []
+    factors = {name for name in NAME.findall(term) if name != "C"}
+    groups = None
+    if not own and factors <= matrix.baselines.keys():
+        groups = cells.iloc[[unit[0] for unit in units]].groupby(sorted(factors)).ngroup().to_numpy()
     conditions = matrix.conditions(term, matrix.terms.keys() - set(gone))
     for tested in ([columns] if len(columns) > 1 else []) + [[column] for column in columns]:
         nuisance = values[:, [column for column in used if column not in tested]]
@@ -112,13 +117,13 @@ def _compare(term: str, matrix: ModelMatrix, cells: Any, within: set[str]) -> li
             nuisance = (nuisance - nuisance.mean(axis=0)) * (np.ptp(nuisance, axis=0) > 0)
         _check_testable(term, hypothesis := Hypothesis(values[:, tested], nuisance, subjects))
         contrast = "any level" if tested[1:] else matrix.contrasts[tested[0]]
-        found.append(Comparison(term, contrast + conditions, hypothesis, units))
+        found.append(Comparison(term, contrast + conditions, hypothesis, units, groups))
     return found
 
 
 def _check_testable(term: str, hypothesis: Hypothesis) -> None:
     def rank(columns: Array) -> int:
-        return column_basis(np.round(hypothesis.centred(columns), 10)).shape[1]
+        return column_basis(np.round(hypothesis.exchangeable(columns), 10)).shape[1]
 
     full = rank(np.c_[hypothesis.nuisance, hypothesis.tested])
     intercepts = 0 if hypothesis.subjects is None else len(set(hypothesis.subjects.tolist()))

@@ -55,7 +55,7 @@ def dynamic_range(power: Array) -> Array:
 
 
 def rebin(frequencies: Array, power: Array, edges: Array) -> Array:
-    """The share of the power between each two edges, which lets runs of any length and TR be compared."""
+    """The share of the power between each two edges, which lets runs of any length be compared."""
     half = (frequencies[1] - frequencies[0]) / 2
     bounds = np.clip(np.r_[frequencies - half, frequencies[-1] + half], 0, frequencies[-1])
     overlap = np.minimum(edges[1:, None], bounds[1:]) - np.maximum(edges[:-1, None], bounds[:-1])

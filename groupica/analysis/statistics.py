@@ -18,25 +18,25 @@ class Hypothesis:
     """That the coefficients of the `tested` columns are 0, given the `nuisance` columns.
 
     With `subjects`, rows are repeated measures: each subject has its own intercept, and rows are
-    exchanged only within a subject.
+    exchanged only within a subject. With `weights`, the rows' inverse variances, least squares is weighted.
     """
 
     tested: Array  # (rows, q)
     nuisance: Array  # (rows, p)
     subjects: Array | None = None
+    weights: Array | None = None  # only without `subjects`
 
-    def centred(self, values: Array) -> Array:
+    def exchangeable(self, values: Array) -> Array:
+        """Without the subjects' own means, or with equal variances."""
         if self.subjects is None:
-            return values
+            return values if self.weights is None else values * np.sqrt(self.weights)[:, None]
         _, index, counts = np.unique(self.subjects, return_inverse=True, return_counts=True)
         sums = np.zeros((len(counts), values.shape[1]))
         np.add.at(sums, index, values)
         return values - (sums / counts[:, None])[index]
 
     def on_rows(self, rows: Array) -> "Hypothesis":
-        return Hypothesis(
-            self.tested[rows], self.nuisance[rows], None if self.subjects is None else self.subjects[rows]
-        )
+        return Hypothesis(*(None if part is None else part[rows] for part in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class _Model:
         if rows <= self.size:
             return
         self.nuisance = column_basis(
-            _significant(hypothesis.centred(hypothesis.nuisance), hypothesis.nuisance)
+            _significant(hypothesis.exchangeable(hypothesis.nuisance), hypothesis.nuisance)
         )
         self.unique = _significant(self._residuals(hypothesis.tested), hypothesis.tested)
         self.tested = column_basis(self.unique)
@@ -126,13 +126,17 @@ class _Model:
             groups + rng.random((permutations, rows))
         )
         moving = self.nuisance
-        if self.signs is None and np.allclose(self._residuals(np.ones((rows, 1))), 0):
+        if (
+            self.signs is None
+            and hypothesis.weights is None
+            and np.allclose(self._residuals(np.ones((rows, 1))), 0)
+        ):
             # No permutation gives the residuals a mean, so the constant needs no fitting again.
             moving = column_basis(_significant(moving - moving.mean(axis=0), moving))
         self.basis = np.c_[self.tested, moving].T.astype(np.float32)
 
     def _residuals(self, values: Array) -> Array:
-        values = self.hypothesis.centred(values)
+        values = self.hypothesis.exchangeable(values)
         return values - self.nuisance @ (self.nuisance.T @ values)
 
     def fit(self, values: Array, out: Outcome, columns: Array) -> None:

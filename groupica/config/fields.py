@@ -3,8 +3,8 @@
 import os
 import re
 import reprlib
-from collections.abc import Collection
-from numbers import Real
+from collections.abc import Collection, Iterable, Mapping
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -123,8 +123,16 @@ def location(*words: str) -> BeforeValidator:
 
 
 def listed(value: Any) -> Any:
-    values = value if isinstance(value, list | tuple | set) else [value]
-    return [str(item) if isinstance(item, os.PathLike | int) else item for item in values]
+    values = (
+        value if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping) else [value]
+    )
+    return [str(item) if isinstance(item, os.PathLike | Integral) else item for item in values]
+
+
+def split(value: Any) -> Any:
+    """A list typed without its brackets arrives as one text."""
+    parts = (item.split(",") if isinstance(item, str) and "," in item else [item] for item in listed(value))
+    return [part.strip() if isinstance(part, str) else part for own in parts for part in own if part != ""]
 
 
 def _bytes(value: Any) -> Any:
@@ -151,7 +159,8 @@ def switch(auto: Any = None) -> BeforeValidator:
 Location = Annotated[Path, location()]
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)]
 Texts = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(listed)]
-Labels = Annotated[list[str | None], BeforeValidator(listed), Field(min_length=1)]
+Names = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(split)]
+Labels = Annotated[list[str | None], BeforeValidator(split), Field(min_length=1)]
 Patterns = Annotated[
     Texts,
     Field(min_length=1),

@@ -10,16 +10,18 @@ from groupica.config.fields import (
     Frequency,
     Labels,
     Location,
+    Names,
     Patterns,
     Section,
     Text,
     Texts,
-    listed,
     location,
     number,
     one_of,
+    split,
     switch,
 )
+from groupica.config.validation import Explained
 from groupica.ica.mixtures import CHOICES
 from groupica.ica.solution import Options
 from groupica.ica.solvers import SOLVERS
@@ -76,16 +78,10 @@ class Band(Section):
 class Preprocess(Band):
     drop_volumes: Annotated[int | str, number("auto", high=MAX_VOLUMES, whole=True)] = "auto"
     smoothing_fwhm: Annotated[float, number(high=50)] = 0.0
-    confounds: Texts = []
+    confounds: Names = []
     fd_threshold: Annotated[float, number(low=0.001, high=100)] | None = None
     detrend: bool = False
     normalize: Annotated[str, one_of(NORMALIZATIONS)] = "voxel_mean"
-
-    @field_validator("confounds")
-    @classmethod
-    def _split(cls, names: list[str]) -> list[str]:
-        """A list typed without its brackets arrives as one text."""
-        return [part.strip() for name in names for part in name.split(",") if part.strip()]
 
 
 class SubjectPCA(Section):
@@ -152,9 +148,10 @@ class Task(Section):
 
 class Statistics(Section):
     formula: Text
-    test: Texts = []
+    test: Names = []
     reference: dict[str, Text] = {}
-    features: Annotated[list[Annotated[str, one_of(FEATURES)]], BeforeValidator(listed)] = ["fnc"]
+    features: Annotated[list[Annotated[str, one_of(FEATURES)]], BeforeValidator(split)] = ["fnc"]
+    variances: Annotated[str, one_of(("auto", "equal"))] = "auto"
     permutations: Annotated[int, number(high=100_000, whole=True)] = 1000
 
 
@@ -165,7 +162,7 @@ class Analysis(Section):
     connectivity: Annotated[Connectivity | Literal[False], switch()] = Connectivity()
     dynamics: Annotated[Dynamics | Literal[False] | None, switch()] = None
     task: Annotated[Task | Literal[False], switch(auto={"required": False})] = Task(required=False)
-    statistics: Statistics | None = None
+    statistics: Annotated[Statistics | Literal[False] | None, switch()] = None
 
 
 class Compute(Section):
@@ -185,7 +182,7 @@ class Compute(Section):
         return value
 
 
-class Config(Section):
+class Config(Section, metaclass=Explained):
     input: Input
     output: Location
     preprocess: Preprocess = Preprocess()

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -48,8 +49,12 @@ def unmix(
     The options are `optimizer`, `contrast`, `mode`, `max_iter` and `tolerance`.
     """
     _check_options(algorithm, options)
+    _check_numbers(n_components=n_components, seed=seed, workers=workers, **options)
     joint = SOLVERS[algorithm].joint
-    x = np.asarray(x)
+    try:
+        x = np.asarray(x)
+    except ValueError:
+        raise GroupICAError("The signals, and any datasets, must all be of one length.") from None
     if x.ndim != 2 + joint or not 0 < x.shape[-2] < x.shape[-1] or x.dtype.kind not in "fiu":
         layout = "(datasets, signals, samples)" if joint else "(signals, samples)"
         raise GroupICAError(
@@ -106,10 +111,20 @@ def whiten(x: Array, n_components: int | None = None) -> tuple[Array, Array, Arr
 
 def _check_options(algorithm: str, options: dict[str, Any]) -> None:
     if algorithm not in SOLVERS:
-        raise GroupICAError(f"Unknown algorithm '{algorithm}'. {suggest(algorithm, SOLVERS)}")
+        raise GroupICAError(f"Unknown algorithm '{algorithm}'. {suggest(str(algorithm), SOLVERS)}")
     known = (*SOLVERS[algorithm].options, "max_iter", "tolerance")
     for name, value in options.items():
         if name not in known:
             raise GroupICAError(f"{algorithm} has no option '{name}'. {suggest(name, known)}")
         if name in CHOICES and value not in CHOICES[name]:
             raise GroupICAError(f"Unknown {name} '{value}'. {suggest(str(value), CHOICES[name])}")
+
+
+def _check_numbers(tolerance: Any = None, **others: Any) -> None:
+    if not (tolerance is None or (isinstance(tolerance, Real) and float(tolerance) > 0)):
+        raise GroupICAError(f"`tolerance` should be a number above 0; got {tolerance!r}.")
+    for name, least in {"n_components": 1, "seed": 0, "workers": 1, "max_iter": 1}.items():
+        value = others.get(name, least)
+        optional = value is None and name != "max_iter"
+        if not (optional or (isinstance(value, Integral) and int(value) >= least)):
+            raise GroupICAError(f"`{name}` should be an integer of at least {least}; got {value!r}.")

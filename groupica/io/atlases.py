@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from groupica.errors import GroupICAError
+from groupica.errors import GroupICAError, suggest
 from groupica.io.headers import open_scan
 from groupica.io.neuromark import NEUROMARK, fetch_neuromark
 from groupica.io.region_names import read_region_names
@@ -85,6 +85,8 @@ def _locate(source: str) -> tuple[Any, Sequence[str]]:
     if source in NEUROMARK:
         return fetch_neuromark(source), ()
     if source not in FETCHED:
+        if not Path(source).suffix and not Path(source).exists():
+            raise GroupICAError(f"{source} is neither a file nor a name. {suggest(Path(source).name, NAMED)}")
         return Path(source), ()
     from nilearn import datasets
 

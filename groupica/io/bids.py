@@ -89,7 +89,8 @@ def apply_filter(files: Sequence[BidsFile], wanted: Filter) -> list[BidsFile]:
             if missing := [value for label, value in labels[key].items() if label not in present]:
                 choices = sorted(present.values(), key=natural_key)
                 hint = f" The values are: {listing(choices)}." if choices else ""
-                raise GroupICAError(f"`input.filter.{key}`: '{missing[0]}' matches no run{remark}.{hint}")
+                asked = f"'{missing[0]}'" if missing[0] else f"an empty value means without `{key}`, which"
+                raise GroupICAError(f"`input.filter.{key}`: {asked} matches no run{remark}.{hint}")
     return kept
 
 

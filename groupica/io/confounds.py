@@ -126,9 +126,11 @@ class Confounds:
         sidecar, columns = self.path.with_suffix(".json"), self._matching("[acw]_comp_cor*")
         if sidecar.exists():
             described = {
-                column_key(key): value for key, value in read_json(sidecar).items() if isinstance(value, dict)
+                column_key(key): str(value.get("Mask", value.get("mask"))).lower()
+                for key, value in read_json(sidecar).items()
+                if isinstance(value, dict)
             }
-            columns = [name for name in columns if str(described.get(name, {}).get("Mask")).lower() == mask]
+            columns = [name for name in columns if described.get(name) == mask]
         elif len(columns) > 6 and all(name[0] == "a" for name in columns):
             raise GroupICAError(
                 f"{sidecar} is missing, and only it says which mask each CompCor column is from."

@@ -48,12 +48,20 @@ def read_text(path: Path) -> str:
 def read_json(path: Path) -> dict[str, Any]:
     content = read_bytes(path)
     try:
-        value = json.loads(content)
+        value = json.loads(content, object_pairs_hook=_one_value_a_key)
     except (ValueError, RecursionError) as error:
         raise GroupICAError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(value, dict):
         raise GroupICAError(f"{path} should hold a JSON object, with keys and values.")
     return value
+
+
+def _one_value_a_key(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    for key, value in pairs if len(values) < len(pairs) else ():
+        if value != values[key]:
+            raise ValueError(f"'{key}' is given twice")
+    return values
 
 
 def fingerprint(path: Path) -> tuple[str, int, int, int]:

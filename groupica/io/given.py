@@ -21,11 +21,13 @@ def given_runs(images: Any, confounds: Any) -> list[Run]:
         images = sorted(glob.glob(os.fspath(images)), key=natural_key) or images  # noqa: PTH207
     single = isinstance(images, str) or hasattr(images, "dataobj") or not isinstance(images, Iterable)
     images = [images] if single else list(images)
+    if not images:
+        raise GroupICAError("There are no images.")
     if confounds is None:
         confounds = [None] * len(images)
     elif isinstance(confounds, str | os.PathLike) or (len(images) == 1 and len(confounds) > 1):
         confounds = [confounds]
-    if not images or len(confounds) != len(images):
+    if len(confounds) != len(images):
         raise GroupICAError(
             f"Got {len(images)} images and {len(confounds)} sets of confounds; each image needs one set."
         )
@@ -44,6 +46,9 @@ def _regressors(confounds: Any) -> Array | None:
         return Confounds(Path(confounds)).regressors(["*"])
     if confounds is None:
         return None
-    values = np.array(confounds, float)
+    try:
+        values = np.array(confounds, float)
+    except (ValueError, TypeError) as error:
+        raise GroupICAError(f"Confounds should be numbers, with a row for each volume ({error}).") from None
     values[:1] = np.where(np.isnan(values[:1]), values[1:2], values[:1])  # derivatives have no first value
     return values

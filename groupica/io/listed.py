@@ -43,13 +43,12 @@ def find_table_runs(path: Path, wanted: Filter, raw: Path | None = None) -> Foun
         raise GroupICAError(
             f"{path} needs a `path` column and a row for each run; it has: {listing(table.columns)}."
         )
+    require_one_spelling(filter(None, table.columns), f"The header of {path}", _known_name)
     finder, runs = _Companions(raw), []
     for number, record in enumerate(table.records(), 1):
         where = f"Data row {number} of {path}"
-        cells = {
-            LONG_NAMES.get(key, key): cell for key, cell in record.items() if cell.lower() not in MISSING
-        }
-        for needed in (column, *{"sub"}.intersection(LONG_NAMES.get(key, key) for key in record)):
+        cells = {_known_name(key): cell for key, cell in record.items() if cell.lower() not in MISSING}
+        for needed in (column, *{"sub"}.intersection(map(_known_name, record))):
             if needed not in cells:
                 raise GroupICAError(f"{where} has nothing in its '{needed}' column.")
         pattern = absolute_pattern(cells.pop(column), path.parent)
@@ -70,6 +69,16 @@ def find_table_runs(path: Path, wanted: Filter, raw: Path | None = None) -> Foun
         written = (bare_label(key, run.cells[key]) for run in runs if key in run.cells)
         require_one_spelling(written, f"Column '{key}' of {path}", lambda label: to_label(label).lower())
     return _finish(runs, wanted, finder)
+
+
+def _known_name(column: str) -> str:
+    if re.fullmatch(r"(tr|repetition_?time)(\W*_?\W*(s|secs?|seconds)\W*)?", column):
+        return "tr"
+    return (
+        "sub"
+        if column in ("subj", "subjid", "subjectid", "subj_id", "sub_id")
+        else LONG_NAMES.get(column, column)
+    )
 
 
 def absolute_pattern(pattern: str, base: Path) -> str:

@@ -24,12 +24,15 @@ class Nuisance:
     mean_fd: float | None  # before censoring
     dropped: int
     censored: int
+    screened: bool  # for non-steady-state volumes, as fMRIPrep does
 
 
 def read_nuisance(
     run: Run, n_volumes: int, drop: int | None, requested: Sequence[str], fd_threshold: float | None
 ) -> Nuisance:
     """With `drop` None, the volumes flagged as non-steady-state are dropped."""
+    if n_volumes == 1:
+        raise GroupICAError("it is a 3D image, not a series of volumes.")
     confounds = Confounds(run.confounds) if isinstance(run.confounds, Path) else None
     if confounds is None and requested:
         raise GroupICAError("`preprocess.confounds` is set, but the run has no confounds file.")
@@ -55,6 +58,7 @@ def read_nuisance(
         None if fd is None else float(np.nanmean(np.delete(fd, frames[~steady]))),
         int((~steady).sum()),
         int((steady & ~used).sum()),
+        confounds is not None and ("desc-confounds" in confounds.path.name or not steady.all()),
     )
 
 
@@ -69,8 +73,6 @@ def _acquired_frames(run: Run, confounds: Confounds | None, n_volumes: int) -> A
 
 
 def _check_enough(used: int, steady: int, stored: int, fd_threshold: float | None) -> None:
-    if stored == 1:
-        raise GroupICAError("it is a 3D image, not a series of volumes.")
     if steady < MIN_VOLUMES:
         left = (
             f"{steady} of its {stored} volumes left after dropping"

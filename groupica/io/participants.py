@@ -11,7 +11,15 @@ from typing import Any
 from groupica.errors import GroupICAError, listing
 from groupica.io.entities import bare_label, to_label
 from groupica.io.files import read_json
-from groupica.io.tables import MISSING, parse_numbers, read_table, require_one_spelling, tidy
+from groupica.io.tables import (
+    MISSING,
+    MISSING_NUMBERS,
+    parse_number,
+    parse_numbers,
+    read_table,
+    require_one_spelling,
+    tidy,
+)
 
 ID_COLUMNS = ("participant_id", "sub", "subject", "subject_id", "participant", "id")
 SESSION_COLUMNS = ("session_id", "ses", "session")
@@ -68,6 +76,8 @@ def covariate_key(name: str) -> str:
 def covariate_values(cells: Sequence[str], where: str, factor: bool) -> list[Any]:
     """Numbers where every value is one, else labels. A near miss is taken for a slip, not for many levels."""
     cells = [tidy(cell) for cell in cells]
+    if factor and all(parse_number(cell) is not None for cell in cells):  # among codes, NA is no level
+        cells = ["" if cell.lower() in MISSING_NUMBERS else cell for cell in cells]
     if not factor:
         numbers = parse_numbers(cells, where)
         words = sorted({cell for cell, number in zip(cells, numbers, strict=True) if number is None})

@@ -1,6 +1,8 @@
 """The names and domains of an atlas's maps or regions, from the file beside it."""
 
 import re
+from collections import Counter
+from itertools import dropwhile
 from pathlib import Path
 
 from groupica.errors import GroupICAError, listing
@@ -9,7 +11,7 @@ from groupica.io.entities import image_stem
 from groupica.io.files import read_text
 from groupica.io.tables import MISSING, Table, read_table, unguard
 
-INDEX_COLUMNS = ("index", "id", "value", "roi_label", "roi", "number", "label")
+INDEX_COLUMNS = ("index", "id", "value", "roi_label", "roi", "number", "ic", "component", "label")
 NAME_COLUMNS = ("name", "roi_name", "label", "network", "region")
 BACKGROUND = {"background", "unknown", "none"}
 
@@ -31,15 +33,26 @@ def read_region_names(image: Path, regions: list[int]) -> Names:
     if rows and rows[0][0] in (0, None) and (rows[0][1] or "").lower() in BACKGROUND:
         rows = rows[1:]
     indices = [index for index, _, _ in rows if index is not None]
-    if not indices or indices == list(range(len(regions))):  # unnumbered, or counted from 0
-        if len(rows) != len(regions):
-            raise GroupICAError(f"{path} has {len(rows)} names for the {len(regions)} maps of {image.name}.")
-        indices = regions
+    if len(set(indices)) < len(indices):
+        raise GroupICAError(
+            f"{path} has more than one name for number {Counter(indices).most_common(1)[0][0]}."
+        )
+    if not indices and len(rows) != len(regions):
+        raise GroupICAError(f"{path} has {len(rows)} names for the {len(regions)} maps of {image.name}.")
+    if not indices or sorted(indices) == list(range(len(regions))):  # unnumbered, or counted from 0
+        indices = [regions[index] for index in indices or range(len(regions))]
+    if not set(indices) & set(regions):
+        raise GroupICAError(f"The numbers in {path} ({listing(indices, 3)}) match no map of {image.name}.")
     return {index: (name, domain) for index, (_, name, domain) in zip(indices, rows, strict=True)}
 
 
 def _cells(table: Table) -> list[Row]:
-    numbered = [name for name in INDEX_COLUMNS if name in table and all(map(str.isdecimal, table.text(name)))]
+    numbered = [
+        name
+        for name in (*INDEX_COLUMNS, *table.columns[:1])
+        if name in table
+        and all(re.fullmatch(r"(?i)(ic)?\d{1,9}([.,]0+)?", cell) for cell in table.text(name))
+    ]
     named = table.first_of(name for name in NAME_COLUMNS if name not in numbered)
     if named is None:
         raise GroupICAError(f"{table.path} needs a `name` column; it has: {listing(table.columns)}.")
@@ -48,7 +61,11 @@ def _cells(table: Table) -> list[Row]:
         return None if cell.lower() in MISSING else unguard(cell)
 
     return [
-        (int(row[numbered[0]]) if numbered else None, text(row[named]), text(row.get("domain", "")))
+        (
+            int(re.findall(r"\d+", row[numbered[0]])[0]) if numbered else None,
+            text(row[named]),
+            text(row.get("domain", "")),
+        )
         for row in table.records()
     ]
 
@@ -56,12 +73,19 @@ def _cells(table: Table) -> list[Row]:
 def _lines(path: Path) -> list[Row]:
     """Each line is a domain with its maps' numbers (GIFT), a number and a name, or a name alone."""
     lines = [line.strip() for line in read_text(path).splitlines() if line.strip() and line[0] != "#"]
-    if all(domains := [re.fullmatch(r"([^,\d][^,]*?)\s*,([\d,\s]+)", line) for line in lines]):
+    domains = [re.fullmatch(r"([^,;\d][^,;]*?)\s*[,;]([\d,;\s]+)", line) for line in lines]
+    entries = [re.fullmatch(r"(\d+)[\s,;]+(.+?)(?:(?:[\s,;]+[\d.]+){3,4})?", line) for line in lines]
+    for matches in (domains, entries):
+        body = list(dropwhile(lambda match: not match, matches))  # below any title
+        if 2 * sum(map(bool, body)) > len(lines) and not all(body):
+            odd = lines[len(lines) - len(body) + body.index(None)]
+            raise GroupICAError(f"{path} has a line that is not numbered like the others: '{odd[:60]}'.")
+    if 2 * sum(map(bool, domains)) > len(lines):
         return [
             (int(number), f"{match[1]} {i}", match[1])
             for match in filter(None, domains)
             for i, number in enumerate(re.findall(r"\d+", match[2]), 1)
         ]
-    if all(entries := [re.fullmatch(r"(\d+)[\s,]+(.+?)(?:(?:[\s,]+[\d.]+){3,4})?", line) for line in lines]):
+    if 2 * sum(map(bool, entries)) > len(lines):
         return [(int(match[1]), match[2], None) for match in filter(None, entries)]
     return [(None, line, None) for line in lines]

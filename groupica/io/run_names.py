@@ -7,13 +7,18 @@ from dataclasses import replace
 
 from groupica.errors import GroupICAError, listing
 from groupica.io.entities import (
+    bare_label,
     image_stem,
     natural_key,
     to_label,
 )
 from groupica.io.runs import Run
 
-SUBJECT_FOLDER = re.compile(r"(?i)(sub|subj|subject|participant)[-_ ]?\d+|\d{3,}")
+SUBJECT_FOLDER = re.compile(r"(?i)(sub|subj|subject|participant)[-_ ]?\d+|(?!(19|20)\d\d$)\d{3,}")
+REPEAT = re.compile(r"(?i)(?<![a-z])(run|ses|sess|session|visit)[-_ ]?\d+")
+OCCASION = re.compile(
+    r"(?i)(ses|task|run)-.+|(ses|session|run|visit|time|day|wave|pre|post|baseline|follow.?up|tp?|v)[-_ ]?\d*"
+)
 
 
 def name_subjects(runs: list[Run]) -> tuple[list[Run], list[str]]:
@@ -25,6 +30,8 @@ def name_subjects(runs: list[Run]) -> tuple[list[Run], list[str]]:
     people = [_subject_in(parts, varied) for parts, varied in zip(paths, differing, strict=True)]
     if not all(people):
         people = ["/".join(varied) if len(paths) > 1 else "01" for varied in differing]
+        if all(re.search(r"\d", REPEAT.sub("", person or "")) for person in people):
+            people = [REPEAT.sub("", person or "") for person in people]
     labels = [to_label(person or "") for person in people]
     if not all(labels) or len(set(labels)) < len(set(people)):
         labels = [f"{i + 1:02}" for i in range(len(unnamed))]
@@ -36,7 +43,25 @@ def name_subjects(runs: list[Run]) -> tuple[list[Run], list[str]]:
         f"Took {len(set(labels))} subjects for {len(labels)} runs from their paths "
         f"({listing(dict.fromkeys(labels), 3)}). If that is wrong, use `input.table` with a `sub` column."
     )
-    return [named.get(run, run) for run in runs], [note] if unnamed else []
+    runs = [named.get(run, run) for run in runs]
+    _refuse_namesakes(runs)
+    return runs, [note] if unnamed else []
+
+
+def _refuse_namesakes(runs: Sequence[Run]) -> None:
+    """controls/subj01 and patients/subj01 are two people; pre/subj01 and post/subj01 are one."""
+    homes: dict[str, tuple[set[str], Run]] = {}
+    for run in (run for run in runs if "sub" not in run.cells):
+        folders = run.images[0].parent.parts
+        own = [i for i, part in enumerate(folders) if to_label(bare_label("sub", part)) == run.subject]
+        above = {part for part in folders[: own[-1] if own else None] if not OCCASION.fullmatch(part)}
+        theirs, other = homes.setdefault(run.subject, (above, run))
+        in_doubt = run.name == other.name if run.images[0].name.startswith("sub-") else own
+        if theirs != above and in_doubt:
+            raise GroupICAError(
+                f"{other.source} and {run.source} both look like subject {run.subject}, but lie in different "
+                "folders. Say who is who in `input.table`, with a `sub` column."
+            )
 
 
 def _subject_in(parts: Sequence[str], differing: Sequence[str]) -> str | None:

@@ -112,14 +112,10 @@ def read_table(path: Path, known: Collection[str] = ()) -> Table:
     if text.count("\n") > MAX_ROWS:
         raise GroupICAError(f"{path} has more than the limit of {MAX_ROWS:,} rows.")
     lines = [line for line in io.StringIO(text, newline=None) if line.strip()]
-    lines = list(dropwhile(re.compile(r"sep=|#(?![\t,;])").match, lines))
-    marks = [mark for mark in "\t;,| " if any(mark in line for line in lines[:15])] or ["\t"]
+    lines = list(dropwhile(lambda line: _is_preamble(line, known), lines))
+    lines[:1] = [line.removeprefix("#") if line[1:2].isalpha() else line for line in lines[:1]]
     try:
-        separator = (
-            max(marks, key=lambda mark: _fit(_split(lines[:15], mark), known, mark))
-            if marks[1:]
-            else marks[0]
-        )
+        separator = _separator(lines[:15], known)
         rows = _split(lines, separator)
     except csv.Error as error:
         raise GroupICAError(f"{path} is not a readable table: {error}.") from None
@@ -128,22 +124,55 @@ def read_table(path: Path, known: Collection[str] = ()) -> Table:
             raise GroupICAError(f"{path} has a quote that is never closed, at '{cell.splitlines()[0][:30]}'.")
     if not rows:
         raise GroupICAError(f"{path} has no rows.")
-    start = _header_row(rows, known)
-    if all(parse_number(cell.strip()) is not None for cell in rows[start]):
-        header = [str(i + 1) for i in range(len(rows[start]))]
+    table = _under_header(path, rows[_header_row(rows, known) :])
+    if separator != "," and "," in text:
+        _refuse_thousands_points(table)
+    return table
+
+
+def _is_preamble(line: str, known: Collection[str]) -> bool:
+    """Excel's `sep=`, or a comment that is not the header itself."""
+    first = re.split(r"[\s,;]", line[1:], maxsplit=1)[0]
+    return bool(re.match(r"sep=|#(?![\t,;])", line)) and column_key(first) not in known
+
+
+def _separator(lines: Sequence[str], known: Collection[str]) -> str:
+    marks = [mark for mark in "\t;,| " if any(mark in line for line in lines)]
+    if not marks or (marks == [" "] and _has_known(lines[:1], known)):  # one column, perhaps of several words
+        return "\t"
+    return max(marks, key=lambda mark: _fit(_split(lines, mark), known, mark)) if marks[1:] else marks[0]
+
+
+def _under_header(path: Path, rows: list[list[str]]) -> Table:
+    if all(parse_number(cell.strip()) is not None for cell in rows[0]):
+        header = [str(i + 1) for i in range(len(rows[0]))]
     else:
-        header, start = [column_key(cell) for cell in rows[start]], start + 1
+        header, rows = [column_key(cell) for cell in rows[0]], rows[1:]
     if len(header) > MAX_COLUMNS:
         raise GroupICAError(f"{path} has more than the limit of {MAX_COLUMNS:,} columns.")
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise GroupICAError(f"{path} has more than one column called '{repeated[0]}'.")
-    for number, row in enumerate(rows[start:], 1):
+    for number, row in enumerate(rows, 1):
         if any(cell.strip() for cell in row[len(header) :]):
             raise GroupICAError(
                 f"Data row {number} of {path} has {len(row)} cells under a header of {len(header)}."
             )
-        row[len(header) :] = [""] * (len(header) - len(row))
-    return Table(path, tuple(header), rows[start:])
+        if len(row) == 1 < len(header) == len(re.split(r"[\s,;]+", row[0].strip())):
+            raise GroupICAError(f"Data row {number} of {path} has another separator than its header.")
+        row[len(header) :] = [""] * (len(header) - len(row))  # editors trim the empty cells at a row's end
+    return Table(path, tuple(header), rows)
+
+
+def _refuse_thousands_points(table: Table) -> None:
+    """Where 20,5 is a number, 1.200 may well be twelve hundred."""
+    cells = [cell.strip() for row in table.rows for cell in row]
+    points = [cell for cell in cells if re.fullmatch(r"[-+]?\d*\.\d+", cell)]
+    grouped = points and all(re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", cell) for cell in points)
+    if grouped and any(re.fullmatch(r"[-+]?\d+,\d+", cell) for cell in cells):
+        raise GroupICAError(
+            f"{table.path} has decimal commas and also '{points[0]}', where the point could mark thousands. "
+            "Write numbers with no thousands separator."
+        )
 
 
 def _split(lines: Sequence[str], separator: str) -> list[list[str]]:

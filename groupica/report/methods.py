@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Any
 
+import numpy as np
+
 from groupica.ica.solvers import SOLVERS
 from groupica.io import names
 from groupica.io.files import read_json
@@ -145,7 +147,15 @@ def _analyses(results: Results) -> Iterator[str]:
         )
         yield (
             f"The linear model ~ {settings['formula']} was fitted to {features} in "
-            f"{results.table('design')['sub'].nunique()} subjects, each subject's runs averaged first. The "
-            "false discovery "
-            f"rate was controlled (Benjamini and Hochberg, 1995){permuted * bool(settings['permutations'])}."
+            f"{results.table('design')['sub'].nunique()} subjects, each subject's runs averaged first."
+        )
+        tables = {feature: results.statistics(feature) for feature in settings["features"]}
+        if weighted := [FEATURES[name] for name, table in tables.items() if np.any(table.get("weighted"))]:
+            yield (
+                f"For {' and '.join(weighted)}, groups whose variances differed were weighted by their "
+                "inverse variances, pooled over the tests."
+            )
+        yield (
+            "The false discovery rate was controlled (Benjamini and Hochberg, 1995)"
+            f"{permuted * bool(settings['permutations'])}."
         )

@@ -11,7 +11,7 @@ import numpy as np
 from dask.system import CPU_COUNT
 
 from groupica import __version__
-from groupica.config.reader import validate
+from groupica.config.validation import validate
 from groupica.errors import GroupICAError
 from groupica.graphs import each
 from groupica.io.entities import stem_of
@@ -34,7 +34,7 @@ AMPLITUDE, DRIFT, BACKGROUND = 15.0, 1.5, 40.0
 
 def simulate(path: str | os.PathLike, **options: Any) -> Path:
     """Writes a study to a new or empty folder. The options are the fields of `Recipe`."""
-    recipe, root = validate(Recipe, options, Path.cwd(), ""), Path(path).absolute()
+    recipe, root = validate(Recipe, options, Path.cwd(), ""), Path(path).expanduser().absolute()
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise GroupICAError(f"{root} is not empty. Simulate into a new folder.")
     brain = make_brain(recipe.voxel_size, recipe.networks)

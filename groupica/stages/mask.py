@@ -5,6 +5,7 @@ import numpy as np
 from groupica.linalg import Array, Smoother
 
 BRAIN_LEVEL = 0.6  # of the typical intensity of the head
+DIM_LEVEL = 0.2  # many-channel coils leave the middle of the brain much darker than the cortex
 
 
 def has_baseline(mean: Array, sd: Array) -> bool:
@@ -12,12 +13,14 @@ def has_baseline(mean: Array, sd: Array) -> bool:
     return bool(mean.sum(dtype=np.float64) > 3 * sd.sum(dtype=np.float64))
 
 
-def find_brain(volumes: Array, smooth: Smoother) -> Array:
+def find_brain(volumes: Array, shape: tuple[int, ...], smooth: Smoother) -> Array:
     """The voxels of (a few volumes, voxels) that are bright or, in zero-mean data, that fluctuate."""
     volumes = np.nan_to_num(volumes, nan=0, posinf=0, neginf=0)
     mean, sd = volumes.mean(axis=0), volumes.std(axis=0)
     if has_baseline(mean, sd):
-        return _bright(mean)
+        bright = _bright(mean)
+        dim = mean > DIM_LEVEL * np.median(mean[bright])
+        return bright | (dim & _enclosed(bright.reshape(shape, order="F")).ravel("F"))
     varying = np.ptp(volumes, axis=0) > 0
     if not varying.any():
         return varying
@@ -34,6 +37,15 @@ def without_islands(mask: Array) -> Array:
     parts, _ = label(mask)
     sizes = np.bincount(parts[mask], minlength=1)
     return mask & (sizes >= 0.1 * sizes.max())[parts]
+
+
+def _enclosed(mask: Array) -> Array:
+    """The voxels that have the mask on both sides of them along every axis."""
+    inside = np.ones_like(mask)
+    for axis in (axis for axis in range(3) if mask.shape[axis] > 1):
+        inside &= np.logical_or.accumulate(mask, axis)
+        inside &= np.flip(np.logical_or.accumulate(np.flip(mask, axis), axis), axis)
+    return inside
 
 
 def _bright(image: Array) -> Array:

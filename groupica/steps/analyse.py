@@ -10,7 +10,7 @@ from groupica.config import Config
 from groupica.errors import GroupICAError, Problems, listing
 from groupica.io.cache import key_of
 from groupica.io.output import PathOf
-from groupica.progress import log, stage
+from groupica.progress import collecting_warnings, log, stage
 from groupica.steps.connectivity import plan_windows, write_connectivity, write_dynamics
 from groupica.steps.covariates import Model, build_model
 from groupica.steps.fitted import Fitted
@@ -106,6 +106,15 @@ def analyse(fitted: Fitted, chosen: list[int], quality: Sequence[Mapping[str, An
     keys = {name: key_of(fitted.key, chosen, inputs) for name, (inputs, _) in wanted.items()}
     output.drop(*(name for name in ANALYSES if output.key(name) != keys.get(name)))
     for name, (_, write) in wanted.items():
-        if not output.is_current(name, keys[name]):
-            with stage(name.capitalize()), output.writing(name, keys[name]) as path_of:
-                write(path_of)
+        said = output.remembered.setdefault("warnings", {})
+        if output.is_current(name, keys[name]):
+            for warning in said.get(name, []):  # they are as true of the stored results
+                log.warning("%s", warning)
+            continue
+        with (
+            stage(name.capitalize()),
+            output.writing(name, keys[name]) as path_of,
+            collecting_warnings() as new,
+        ):
+            write(path_of)
+            said[name] = new

@@ -72,7 +72,9 @@ def make_plan(config: Config, study: Study, voxels: int, order: int, client: Any
     run = 4.0 * volumes * voxels
     room = min((budget - base - n.shared) / workers - n.per_worker - spawned for n in needs if n.holds_run)
     images = order * (5 if shrinks(config.method) else 2 if config.model == "template" else 1)
-    disk = 4.0 * voxels * (size + images + 3) * len(study.members) + workers * run * (run > room)
+    per_run = 4.0 * voxels * (size + images + 3) + 8 * volumes * (volumes + size + 2 * order)
+    disk = per_run * len(study.members) + 40.0 * voxels * order + workers * run * (run > room)
+    disk += 1e6 + 1e5 * order * config.report
     return Plan(
         workers,
         room,

@@ -10,7 +10,7 @@ from groupica.errors import GroupICAError, listing
 from groupica.io import names
 from groupica.io.cache import key_of
 from groupica.io.output import Output
-from groupica.io.tables import MISSING, read_table, write_table
+from groupica.io.tables import MISSING, read_table, require_one_spelling, tidy, write_table
 from groupica.progress import log
 from groupica.steps.decomposition import Decomposition
 
@@ -36,7 +36,7 @@ def read_choices(path: Path) -> Choices:
         raise GroupICAError(f"{path} has a column '{unknown[0]}'; its columns are {listing(COLUMNS)}.")
     for name, record in zip(map(component_name, table.text("component")), table.records(), strict=True):
         given: dict[str, Any] = {
-            key: record[key] for key in COLUMNS[1:] if record.get(key, "").lower() not in MISSING
+            key: tidy(record[key]) for key in COLUMNS[1:] if record.get(key, "").lower() not in MISSING
         }
         if "network" in given:
             if given["network"].lower() not in ANSWERS:
@@ -46,6 +46,9 @@ def read_choices(path: Path) -> Choices:
             given["network"] = ANSWERS[given["network"].lower()]
         if given and choices.setdefault(name, given) != given:
             raise GroupICAError(f"{path} has two different rows for {name}.")
+    require_one_spelling(
+        (row["domain"] for row in choices.values() if "domain" in row), f"`domain` in {path}"
+    )
     return choices
 
 

@@ -38,6 +38,8 @@ MEASURES = (
 def describe(fitted: Fitted, cache: Cache, decomposition: Decomposition) -> list[dict[str, Any]]:
     """A record for each component, for components.tsv."""
     output, space = fitted.output, fitted.space
+    if untimed := sum(not member.tr for member in fitted.study.members):
+        log.warning("%d runs have no known TR, so they have no spectra. Set `input.tr`.", untimed)
     maps = _maps(fitted, decomposition)
     surface = read_surfaces(fitted.config.input.surfaces, space.grid)
     entry = cache.entry("describe", "components", fitted.key, fitted.study.in_mni, surface)
@@ -89,8 +91,6 @@ def _maps(fitted: Fitted, decomposition: Decomposition) -> Array:
 
 
 def _measure(fitted: Fitted, decomposition: Decomposition) -> dict[str, Any]:
-    if untimed := sum(not member.tr for member in fitted.study.members):
-        log.warning("%d runs have no known TR, so they have no spectra. Set `input.tr`.", untimed)
     fitted.output.claim("describe", names.TABLES["mutual_information"], *spectra.FILES)
     halves = partial(_of_maps, fitted, decomposition), partial(spectra.write_spectra, fitted)
     of_maps, of_timecourses = each(lambda half: half(fitted.output.root.joinpath), halves)

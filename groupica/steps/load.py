@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from groupica.config.schema import Preprocess
+from groupica.errors import GroupICAError
 from groupica.io.disk_matrix import scratch_matrix
 from groupica.io.grids import AnyGrid, Grid
 from groupica.io.nuisance import Nuisance
 from groupica.io.space import Space
-from groupica.linalg import Array, Smoother, reciprocal, spans
+from groupica.linalg import Array, Matrix, Smoother, reciprocal, spans
 from groupica.stages.clean import cleaning_operator, operator_rank
 from groupica.stages.preprocess import Series, preprocess
 from groupica.stages.smooth import gaussian_smoother
+from groupica.stages.steady_state import LOOKED_AT, unsettled_volumes
 from groupica.steps.study import Member
 
 
@@ -37,7 +39,20 @@ class Loader:
         smooth = grid_smoother(scan.grid, settings.smoothing_fwhm) if settings.smoothing_fwhm else None
         with scratch_matrix((len(nuisance.stored), self.space.size), self.scratch, self.memory) as data:
             scan.read(nuisance.stored, self.space.sampler(scan.grid), data, smooth)
+            if settings.drop_volumes == "auto" and not nuisance.screened:
+                _require_steady_state(data)
             yield preprocess(data, operator, settings.normalize), rank
+
+
+def _require_steady_state(data: Matrix) -> None:
+    """Bright first volumes would correlate every component with every other."""
+    step = 1 + data.shape[1] // 2000
+    first = np.concatenate([data[row][:, ::step].copy() for row in spans(min(LOOKED_AT, data.shape[0]), 1)])
+    if count := unsettled_volumes(first):
+        raise GroupICAError(
+            f"it starts with {count} volumes that are brighter than the rest, as they are before the steady "
+            f"state. Set `preprocess.drop_volumes` to {count} or more, or to 0 to keep them."
+        )
 
 
 def operator_of(nuisance: Nuisance, settings: Preprocess, tr: float | None) -> Array:

@@ -85,7 +85,8 @@ def _from_data(member: Member, whole: Space) -> Array:
     volumes = whole.read(member.scan, frames[:FEW])
     if not has_baseline(volumes.mean(axis=0), volumes.std(axis=0)):
         volumes = whole.read(member.scan, frames[: np.clip(2**23 // whole.size, 2 * FEW, MANY)])
-    return find_brain(volumes, lambda rows: mask_smoother(whole, 1.5)(rows))
+    assert isinstance(whole.grid, Grid)
+    return find_brain(volumes, whole.grid.canonical.shape, lambda rows: mask_smoother(whole, 1.5)(rows))
 
 
 def _checked(whole: Space, mask: Array, setting: str) -> Space:

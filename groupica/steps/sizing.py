@@ -54,13 +54,19 @@ class Sizing:
     def least_ranks(self) -> dict[str, int]:
         """The rank that a run must have, by the section whose `n_components` asks for it."""
         wanted = {"group_pca": self.order, "subject_pca": self.config.subject_pca.n_components}
-        return {key: n for key, n in wanted.items() if isinstance(n, int) and self._uses_reduced}
+        if not self._uses_reduced:
+            wanted = {"group_pca": self.order} if METHODS[str(self.config.method)].fits_jointly else {}
+        return {key: n for key, n in wanted.items() if isinstance(n, int)}
 
     def require_rank(self, rank: int, volumes: int) -> None:
         for key, needed in self.least_ranks.items():
             if rank < needed:
+                templated = key == "group_pca" and self.config.model == "template"
+                asked = (
+                    f"`ica.template` has {needed} maps" if templated else f"`{key}.n_components` is {needed}"
+                )
                 raise GroupICAError(
-                    f"`{key}.n_components` is {needed}, but the run's {volumes} volumes have rank {rank} "
+                    f"{asked}, but the run's {volumes} volumes have rank {rank} "
                     "after cleaning. Ask for fewer components, or clean less."
                 )
 

@@ -9,7 +9,7 @@ from groupica.analysis import networks, spectra
 from groupica.io import names
 from groupica.io.output import PathOf
 from groupica.io.tables import write_matrix
-from groupica.linalg import Array
+from groupica.linalg import Array, reciprocal
 from groupica.steps.fitted import Fitted, mean_of_subjects, write_levels
 from groupica.steps.study import Member, by_subject
 
@@ -37,8 +37,10 @@ def write_spectra(fitted: Fitted, path_of: PathOf) -> dict[str, Any]:
         frequencies, power = spectra.multitaper(courses, member.tr, member.frames)
         summary[1], summary[2] = spectra.dynamic_range(power), spectra.low_high_ratio(frequencies, power)
         summary[3] = spectra.low_high_ratio(frequencies, np.ones_like(power))
-        spectrum[:] += share[member] * spectra.rebin(frequencies, power, fine)
-        log_power = np.log10(np.maximum(spectra.rebin(frequencies, power, bands), LEAST_SHARE))
+        binned = spectra.rebin(frequencies, power, fine)
+        scale = reciprocal(binned.sum(axis=0))  # a shorter TR's further frequencies must not dilute the rest
+        spectrum[:] += share[member] * binned * scale
+        log_power = np.log10(np.maximum(spectra.rebin(frequencies, power, bands) * scale, LEAST_SHARE))
         return np.where(fitted.unseen(member), np.nan, log_power).T.ravel()
 
     labels = [(name, f"{low:g}-{low + BAND_WIDTH:g}") for name in fitted.components for low in bands[:-1]]

@@ -1,12 +1,14 @@
 """Writes the group statistics."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from groupica.analysis.design import Comparison, Groups
 from groupica.analysis.statistics import Outcome, fit_features
+from groupica.analysis.variances import group_weights
 from groupica.config.schema import Statistics
 from groupica.errors import GroupICAError
 from groupica.io import names
@@ -40,6 +42,30 @@ def write_statistics(
         write_table(path_of(names.statistics_table(feature)), rows)
 
 
+def _test(
+    fitted: Fitted, feature: str, values: Matrix, comparison: Comparison, settings: Statistics
+) -> tuple[Outcome, dict[str, bool]]:
+    """The outcome, and the columns that say how it was fitted."""
+    hypothesis, weights = comparison.hypothesis, None
+    if settings.variances == "auto" and comparison.groups is not None:
+        weights = group_weights(values, hypothesis, comparison.groups)
+    if weights is not None:
+        log.warning(
+            "The variance of %s differs %.1f-fold with %s, so least squares is weighted to allow for that.",
+            feature,
+            weights.max() / weights.min(),
+            comparison.term,
+        )
+    outcome = fit_features(
+        values,
+        replace(hypothesis, weights=weights),
+        settings.permutations,
+        fitted.config.seed,
+        fitted.threads,
+    )
+    return outcome, {"weighted": weights is not None}
+
+
 def _test_measure(
     fitted: Fitted, measure: str, chosen: set[str], model: Model, settings: Statistics
 ) -> Iterator[dict[str, Any]]:
@@ -58,11 +84,10 @@ def _test_measure(
     kept = [i for i, label in enumerate(labels) if "component" not in label or label["component"] in chosen]
     features = column.to_numpy().reshape(-1, len(labels))[np.ix_(model.used, kept)]
     for comparison in model.design.comparisons:
-        rows = model.design.rows(features, comparison)
-        outcome = fit_features(rows, comparison.hypothesis, settings.permutations, fitted.config.seed)
+        outcome, about = _test(fitted, measure, model.design.rows(features, comparison), comparison, settings)
         for j, i in enumerate(kept):
             values = {name: values[j] for name, values in vars(outcome).items()}
-            yield {"term": comparison.term, "contrast": comparison.contrast, **labels[i], **values}
+            yield {"term": comparison.term, "contrast": comparison.contrast, **labels[i], **values, **about}
 
 
 def _test_maps(
@@ -77,17 +102,19 @@ def _test_maps(
             if not covered.all():
                 log.warning("%d voxels are not tested, as some subject has no data there.", (~covered).sum())
             for comparison in (c for c in design.comparisons if c.units == units):
-                outcome = fit_features(
-                    features, comparison.hypothesis, settings.permutations, fitted.config.seed, fitted.threads
-                )
-                stem = to_label(
-                    f"{comparison.term} {comparison.contrast}".title()
-                    if comparison.contrast != comparison.term
-                    else comparison.term
-                )[:100]
-                stem += "x" * sum(name.rstrip("x") == stem for name in taken)
-                taken.add(stem)
-                yield from _write_map_tests(fitted, chosen, comparison, outcome, stem, path_of)
+                outcome, about = _test(fitted, "maps", features, comparison, settings)
+                stem = _unused_stem(comparison, taken)
+                for row in _write_map_tests(fitted, chosen, comparison, outcome, stem, path_of):
+                    yield row | about
+
+
+def _unused_stem(comparison: Comparison, taken: set[str]) -> str:
+    term, contrast = comparison.term, comparison.contrast
+    stem = to_label(term if contrast == term else f"{term} {contrast}".title())[:100]
+    while stem in taken:
+        stem += "x"
+    taken.add(stem)
+    return stem
 
 
 def _gather_maps(fitted: Fitted, chosen: list[int], model: Model, units: Groups, out: Matrix) -> Array:

@@ -11,7 +11,7 @@ from groupica.config.schema import Band, Config, Input
 from groupica.errors import GroupICAError, Problems, listing
 from groupica.io.bids import find_bids_runs
 from groupica.io.cache import key_of
-from groupica.io.files import fingerprint
+from groupica.io.files import fingerprint, require_file
 from groupica.io.grids import AnyGrid, Grid
 from groupica.io.headers import MAX_VOXELS, open_scan
 from groupica.io.listed import find_listed_runs, find_table_runs
@@ -62,6 +62,12 @@ def survey(config: Config, found: Found, problems: Problems) -> Study | None:
         check_band(config.preprocess, "preprocess", [member for member in members if member.run not in bad])
     named = config.input.participants
     participants = {"auto": found.participants, "none": None}.get(named, Path(named))
+    if named not in ("auto", "none"):
+        with problems.collect():
+            require_file(Path(named))
+    lacking = [member.name for member in members if member.run.confounds is None]
+    if 0 < len(lacking) < len(members):
+        notes.append(f"Unlike the other runs, these have no confounds file: {listing(lacking, 3)}.")
     study = Study(members, target, {}, participants, notes).without(bad, config.input.on_bad_run, problems)
     return study if study.members else None
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from groupica.config import Config
-from groupica.config.reader import read_settings, validate
+from groupica.config.reader import read_settings
+from groupica.config.validation import validate
 from groupica.errors import GroupICAError
 from groupica.io.entities import bare_label
 from groupica.pipeline import reduce_subjects, run

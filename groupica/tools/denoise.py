@@ -9,6 +9,7 @@ import numpy as np
 
 from groupica.analysis.denoise import remove_components
 from groupica.config import read_config
+from groupica.config.fields import split
 from groupica.config.schema import Preprocess
 from groupica.errors import GroupICAError, Problems, listing
 from groupica.graphs import each
@@ -59,7 +60,7 @@ def denoise(
 
 def _chosen(results: Results, output: Output, given: Sequence[str | int]) -> list[str]:
     known = list(results.components["component"])
-    chosen = {component_name(str(component)) for component in given}
+    chosen = {component_name(str(component)) for component in split(given)}
     if unknown := sorted(chosen - set(known)):
         raise GroupICAError(f"--components: there is no {unknown[0]}; they are ic001 to {known[-1]}.")
     if not chosen:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from groupica.config import Config, ConfigLike, read_config
-from groupica.errors import GroupICAError
+from groupica.config.fields import split
+from groupica.errors import GroupICAError, listing
 from groupica.io import names
 from groupica.io.cache import Cache, Entry
 from groupica.io.disk_matrix import DiskMatrix
@@ -43,8 +44,11 @@ def compare_orders(
             "`groupica orders` compares spatial ICA of temporally concatenated runs; this config has "
             "another model."
         )
-    if orders and min(orders) < 2:
-        raise GroupICAError("--orders: an order is at least 2.")
+    if not all(str(order).isdecimal() and int(order) > 1 for order in split(orders)):
+        raise GroupICAError(
+            f"--orders: an order is a whole number of at least 2; got {listing(split(orders))}."
+        )
+    orders = [int(order) for order in split(orders)]
     with (
         started(_with_order(config, max(orders, default=2)), quiet) as start,
         locked(config.output) as output,

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from scipy import stats
 from groupica import GroupICAError
 from groupica.analysis.design import build_design
 from groupica.analysis.statistics import Hypothesis, fit_features
+from groupica.analysis.variances import group_weights
 
 
 def people(n=24):
@@ -145,3 +148,23 @@ def test_a_number_that_varies_within_subjects_is_tested_within_them():
         np.testing.assert_allclose(
             outcomes(formula, table, y)[key].t, stats.ttest_rel(y[24:], y[:23]).statistic
         )
+
+
+def test_a_smaller_noisier_group_keeps_the_error_rate_by_weights_that_statsmodels_confirms():
+    table = people(60)
+    (comparison,) = build_design("group + age", table, ["group"]).comparisons
+    rng, spread, errors = np.random.default_rng(0), np.where(table["group"] == "b", 1.5, 1)[:, None], []
+    for _ in range(100):
+        y = rng.standard_normal((60, 100))
+        assert group_weights(y, comparison.hypothesis, comparison.groups) is None
+        weights = group_weights(y := y * spread, comparison.hypothesis, comparison.groups)
+        plain, weighted = (
+            fit_features(y, replace(comparison.hypothesis, weights=w), 200) for w in (None, weights)
+        )
+        errors.append([plain.p_fwe.min() < 0.05, weighted.p_fwe.min() < 0.05, (weighted.p < 0.05).mean()])
+    liberal, family_wise, each = np.mean(errors, axis=0)
+    assert liberal > 0.25
+    assert family_wise < 0.11
+    assert each == pytest.approx(0.05, abs=0.01)
+    fit = smf.wls("y ~ group + age", table.assign(y=y[:, 0]), weights=weights).fit()
+    assert (weighted.effect[0], weighted.t[0]) == pytest.approx((fit.params.iloc[1], fit.tvalues.iloc[1]))

@@ -118,6 +118,9 @@ def test_stopping_early_is_recorded():
     [
         ({"x": np.ones((100, 3))}, "signals, samples"),
         ({"x": np.full((3, 100), np.nan)}, "NaN"),
+        ({"n_components": 2.0}, "`n_components` should be an integer"),
+        ({"workers": -1}, "`workers`"),
+        ({"x": [[1.0, 2.0, 3.0], [1.0]]}, "one length"),
         ({"x": np.tile(np.arange(100.0), (3, 1))}, "rank 1"),
         ({"algorithm": "fastika"}, "Did you mean 'fastica'"),
         ({"contrast": "exp"}, "no option 'contrast'"),

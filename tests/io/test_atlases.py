@@ -1,5 +1,6 @@
 import json
 import subprocess
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
@@ -108,3 +109,41 @@ def test_names_reach_the_right_regions(tmp_path, ending, text):
         2: ("B", None),
         3: ("C", None),
     }
+
+
+@pytest.mark.parametrize(
+    ("ending", "text"),
+    [
+        ("csv", "index,name|2,c c|0,a a|1,b"),
+        ("csv", "index,name|3.0,c c|1.0,a a|2.0,b"),
+        ("csv", "IC,name|3,c c|1,a a|2,b"),
+        ("csv", "No.,name|3,c c|1,a a|2,b"),
+        ("csv", "ROI name|a a|b|c c"),
+        ("txt", "My atlas|3;c c|1;a a|2;b"),
+    ],
+)
+def test_names_follow_their_numbers_in_any_order(tmp_path, ending, text):
+    (tmp_path / f"atlas.{ending}").write_text(text.replace("|", "\n"))
+    found = read_region_names(tmp_path / "atlas.nii", [1, 2, 3])
+    assert [found[k][0] for k in (1, 2, 3)] == ["a a", "b", "c c"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("1,a|1,b|2,c", "more than one"), ("11,a|12,b", "match no map")]
+)
+def test_numbers_that_cannot_be_right_are_refused(tmp_path, text, message):
+    (tmp_path / "atlas.csv").write_text(f"index,name|{text}".replace("|", "\n"))
+    with pytest.raises(GroupICAError, match=message):
+        read_region_names(tmp_path / "atlas.nii", [1, 2, 3])
+
+
+@pytest.mark.parametrize(("method", "fits"), [("gig_ica", True), ("dual_regression", False)])
+def test_a_template_with_more_maps_than_a_runs_rank(toy, tmp_path, method, fits):
+    maps = np.random.default_rng(0).laplace(size=(15, MASK.sum()))
+    settings = {
+        "ica": {"template": save(tmp_path / "t.nii", image_of(maps))},
+        "preprocess": {"drop_volumes": 48},
+        "back_reconstruction": {"method": method},
+    }
+    with nullcontext() if fits else pytest.raises(GroupICAError, match="15 maps.*rank 11"):
+        assert toy.run(**settings).maps.shape[-1] == 15

@@ -275,3 +275,32 @@ def test_an_aborted_run_does_not_shrink_inits_model(toy):
     assert all(
         text in propose_config(toy.root) for text in ("on_bad_run: exclude", "motion6", "n_components: 20")
     )
+
+
+@pytest.mark.parametrize(
+    ("layout", "subjects"),
+    [
+        ("{0}/subj0{1}/rest.nii", None),
+        ("{0}/sub-0{1}/func/sub-0{1}_task-rest_bold.nii", None),
+        ("visit{2}/subj0{1}/rest.nii", 2),
+        ("P0{1}/run{2}/rest.nii", 2),
+        ("s0{1}_run{2}.nii", 2),
+        ("202{2}/P{2}{1}/rest.nii", 4),
+    ],
+)
+def test_paths_never_merge_people_or_count_runs_as_people(empty, layout, subjects):
+    for i in range(4):
+        save(empty.root / layout.format(("controls", "patients")[i // 2], i % 2, i // 2), make_run(i)[0])
+    source = {"files": str(empty.root / "**/*.nii")}
+    if subjects is None:
+        with pytest.raises(GroupICAError, match="controls.*patients.*input.table"):
+            empty.check(input=source)
+    else:
+        assert len({member.run.subject for member in empty.check(input=source).members}) == subjects
+
+
+@pytest.mark.parametrize("header", ["TR (s)", "RepetitionTime", "repetition time"])
+def test_a_tables_tr_under_its_other_names(toy, tmp_path, header):
+    (table := tmp_path / "runs.csv").write_text(f"SubjectID,path,{header}\nx7,{toy.file('01')},0.8\n")
+    (member,) = toy.check(input={"table": table}).members
+    assert (member.run.subject, member.tr) == ("x7", 0.8)

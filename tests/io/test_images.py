@@ -11,6 +11,7 @@ from groupica.io.space import Space
 from tests.helpers import (
     AFFINE,
     MASK,
+    POINTS,
     SHAPE,
     blobs,
     cifti_axis,
@@ -243,3 +244,25 @@ def test_data_without_its_mean_has_no_percent(toy, sections):
     save(toy.file("02"), data - data.mean(axis=-1, keepdims=True))
     with pytest.raises(GroupICAError, match="sub-02.*mean has been removed"):
         toy.run(**sections)
+
+
+def test_bright_first_volumes_that_nothing_flags_are_never_analysed_unasked(empty):
+    for i in range(3):
+        data = make_run(i)[0]
+        data[..., :3] *= np.float32([1.12, 1.04, 1.01]) if i else 1
+        save(empty.root / f"sub-{i}.nii", data)
+    source = {"files": str(empty.root / "*.nii")}
+    with pytest.raises(
+        GroupICAError, match=r"sub-1.nii, \S*sub-2.nii: it starts with 3 volumes.*drop_volumes"
+    ):
+        empty.run(input=source)
+    assert list(empty.run(input=source, preprocess={"drop_volumes": 3}).runs["volumes"]) == [57] * 3
+
+
+def test_the_mask_keeps_the_middle_of_the_brain_where_the_coil_is_weak(empty):
+    depth = np.linalg.norm((POINTS - (np.array(SHAPE) - 1) / 2) / (np.array(SHAPE) / 2), axis=-1)
+    for i in range(2):
+        save(empty.root / f"sub-{i}.nii", make_run(i)[0] * (1 + 3 * np.minimum(depth, 1) ** 2)[..., None])
+    np.testing.assert_array_equal(
+        empty.run(input={"files": str(empty.root / "*.nii")}).mask.get_fdata(), MASK
+    )

@@ -19,6 +19,7 @@ VARIANTS = {
     "letter case": CLEAN.replace("participant_id\tage", "Participant ID\tAGE"),
     "quotes": '"' + CLEAN.replace("\t", '","').replace("\n", '"\n"')[:-1],
     "trailing separators": CLEAN.replace("\n", "\t\t\n"),
+    "commented header": "#" + CLEAN,
     "no prefix": CLEAN.replace("sub-", ""),
 }
 
@@ -71,3 +72,19 @@ def test_sidecars(tmp_path, encoding):
 def test_a_row_that_starts_with_a_hash_is_data(tmp_path):
     (path := tmp_path / "t.tsv").write_text("# made by hand\nsub\tage\n#1\t5\n# a remark\n#N/A\t6\n")
     assert read_table(path, ["sub"]).text("sub") == ["#1", "#N/A"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("sub;age;icv|1;20,5;980|2;31;1.200", "thousands"), ("sub\tage|1\t20|2 31", "row 2.*another separator")],
+)
+def test_a_table_in_doubt_is_refused(tmp_path, text, message):
+    (path := tmp_path / "a.tsv").write_text(text.replace("|", "\n"))
+    with pytest.raises(GroupICAError, match=message):
+        read_table(path)
+
+
+def test_a_sidecar_with_two_trs_is_refused(tmp_path):
+    (path := tmp_path / "a.json").write_text('{"RepetitionTime": 2, "RepetitionTime": 0.8}')
+    with pytest.raises(GroupICAError, match="RepetitionTime.*twice"):
+        read_timing([path])

@@ -12,6 +12,8 @@ from scipy import stats
 from scipy.signal import detrend
 
 from groupica import GroupICAError
+from groupica.io.events import read_events
+from groupica.report.methods import methods
 from tests.helpers import (
     CENTRES,
     MASK,
@@ -236,3 +238,31 @@ def test_a_term_inside_an_interaction_says_where_it_holds(empty):
     participants(toy, "participant_id group age|01 a 20|02 a 31|03 a 45|04 b 22|05 b 38|06 b 50")
     table = toy.run(analysis={"statistics": {"formula": "group * age"}}).statistics()
     assert list(table["contrast"].unique()) == ["b - a at age = 0", "age at group = a", "b - a by age"]
+
+
+def test_a_small_group_with_short_runs_is_weighted_and_every_rerun_says_so(empty):
+    for i in range(24):
+        empty.add(f"sub-{i:02}_task-rest", i, volumes=20 if i < 6 else 200)
+    participants(empty, "participant_id group|" + "|".join(f"{i:02} {'ab'[i < 6]}" for i in range(24)))
+    for _ in range(2):
+        results = empty.run(analysis={"statistics": {"formula": "group", "features": "fnc, maps"}})
+        assert results.statistics("maps")["weighted"].all()
+        assert any("variance of maps differs" in warning for warning in results.fit["warnings"])
+    assert "inverse variances" in methods(results)[0]
+    settings = {"formula": "group", "features": "maps", "variances": "equal"}
+    assert not empty.run(analysis={"statistics": settings}).statistics("maps")["weighted"].any()
+
+
+def test_spectra_are_shares_of_the_band_that_every_tr_reaches(empty):
+    for i, tr in enumerate((2.0, 2.0, 0.5, 0.5)):
+        noise = np.random.default_rng(i).standard_normal((200, 4))
+        empty.add(f"sub-0{i}_task-rest", i, tr=tr, courses=noise)
+    table = empty.run().measure("spectra", "runs")
+    np.testing.assert_allclose(
+        (10 ** table["log_power"]).groupby([table["name"], table["component"]]).sum(), 1, 1e-5
+    )
+
+
+def test_conditions_under_another_header_are_not_pooled(tmp_path):
+    (path := tmp_path / "events.tsv").write_text("onset\tduration\tCondition\n0\t1\tface\n9\t1\thouse\n")
+    assert read_events(path).conditions == ["face", "house"]

@@ -90,3 +90,9 @@ def test_denoising_removes_what_the_analysis_filtered_out_too(toy):
     results = toy.run(preprocess={"low_pass": 0.08, "confounds": "motion6"})
     path = denoise(results.path, [match(blobs(), rows(results.maps))[0][0] + 1])[0]
     assert abs(np.corrcoef(rows(nib.load(path)) @ blobs()[0], make_run(0)[1][:, 0])[0, 1]) < 0.3
+
+
+def test_a_lone_component_is_not_read_letter_by_letter(toy):
+    results = toy.run()
+    with pytest.raises(GroupICAError, match="no ic012"):
+        denoise(results, "12")

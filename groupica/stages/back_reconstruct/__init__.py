@@ -15,6 +15,7 @@ class Method:
     estimate: Callable[[Run, Group], Estimate]
     description: str  # for the methods paragraph
     reads_images: bool = True
+    fits_jointly: bool = True  # so a run needs a rank of N
     shrinks: bool = False  # its estimates carry a variance, and are shrunk toward the group
 
 
@@ -22,7 +23,7 @@ METHODS = {
     "gica": Method(gica, "GICA back-reconstruction (Calhoun et al., 2001)", reads_images=False),
     "gica3": Method(gica3, "GICA3 back-reconstruction (Erhardt et al., 2011)", reads_images=False),
     "dual_regression": Method(dual_regression, "dual regression (Beckmann et al., 2009)"),
-    "gig_ica": Method(gig_ica, "group-information-guided ICA (Du and Fan, 2013)"),
+    "gig_ica": Method(gig_ica, "group-information-guided ICA (Du and Fan, 2013)", fits_jointly=False),
     "bayes": Method(
         with_sampling_variance,
         "dual regression with empirical-Bayes shrinkage toward the group (after Mejia et al., 2020)",
