@@ -16,7 +16,7 @@ from groupica.io.files import fingerprint, read_bytes, read_json
 from groupica.io.headers import open_scan
 from groupica.io.output import check_format, read_ledger
 from groupica.io.space import Space
-from groupica.io.tables import unguard
+from groupica.io.tsv import unguard
 from groupica.linalg import Array
 
 if TYPE_CHECKING:

@@ -27,6 +27,7 @@ from groupica.io.runs import Found, Run
 from groupica.io.tables import MISSING, read_table, require_one_spelling
 from groupica.io.volume_series import Images, group_volumes, missing_volume
 
+SUBJECT_COLUMNS = ("subj", "subjid", "subjectid", "subj_id", "sub_id")
 PATH_COLUMNS = ("path", "bold", "source", "file", "files", "filename", "image", "func")
 
 
@@ -74,11 +75,7 @@ def find_table_runs(path: Path, wanted: Filter, raw: Path | None = None) -> Foun
 def _known_name(column: str) -> str:
     if re.fullmatch(r"(tr|repetition_?time)(\W*_?\W*(s|secs?|seconds)\W*)?", column):
         return "tr"
-    return (
-        "sub"
-        if column in ("subj", "subjid", "subjectid", "subj_id", "sub_id")
-        else LONG_NAMES.get(column, column)
-    )
+    return "sub" if column in SUBJECT_COLUMNS else LONG_NAMES.get(column, column)
 
 
 def absolute_pattern(pattern: str, base: Path) -> str:

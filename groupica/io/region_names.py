@@ -9,7 +9,8 @@ from groupica.errors import GroupICAError, listing
 from groupica.io import names as layout
 from groupica.io.entities import image_stem
 from groupica.io.files import read_text
-from groupica.io.tables import MISSING, Table, read_table, unguard
+from groupica.io.tables import MISSING, Table, read_table
+from groupica.io.tsv import unguard
 
 INDEX_COLUMNS = ("index", "id", "value", "roi_label", "roi", "number", "ic", "component", "label")
 NAME_COLUMNS = ("name", "roi_name", "label", "network", "region")

@@ -1,4 +1,4 @@
-"""Delimited tables, as tools write them and as people save them again."""
+"""Reads delimited tables, as tools write them and as people save them again."""
 
 import csv
 import io
@@ -6,23 +6,21 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import dropwhile, repeat
+from itertools import dropwhile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from groupica.errors import GroupICAError, suggest
-from groupica.io.files import read_text, write_text
+from groupica.io.files import read_text
 from groupica.linalg import Array
 
 MAX_ROWS, MAX_COLUMNS = 500_000, 20_000
 MISSING = {"", "n/a", "#n/a"}
 MISSING_NUMBERS = MISSING | {"na", "nan", "null", "none", ".", "-"}  # in text, NA may be a label
-FORMULA_START = ("=", "+", "-", "@")
 
 
 @dataclass(frozen=True)
@@ -205,55 +203,3 @@ def _header_row(rows: list[list[str]], known: Collection[str]) -> int:
 
 def _has_known(row: list[str], known: Collection[str]) -> bool:
     return any(len(cell) < 100 and column_key(cell) in known for cell in row)
-
-
-def write_table(path: Path, records: Iterable[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
-    """Writes a BIDS TSV. Its columns are `columns`, then whatever else the records hold."""
-    records = list(records)
-    names = list(dict.fromkeys([*columns, *(name for record in records for name in record)]))
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    writer.writerow(map(_cell, names))
-    writer.writerows([_cell(record.get(name)) for name in names] for record in records)
-    write_text(path, text.getvalue())
-
-
-def format_cells(cells: Iterable[Any]) -> str:
-    """The start of a row, up to and including the tab after these cells."""
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerow(map(_cell, cells))
-    return text.getvalue()[:-1] + "\t"
-
-
-def format_rows(start: str, labels: Sequence[str], values: Array) -> bytes:
-    """A row of a long table for each label and value, all with the same start: see `format_cells`."""
-    numbers = (("%.8g\n" * len(labels)) % tuple(values.tolist())).replace("nan", "n/a")
-    return "".join(map("".join, zip(repeat(start), labels, numbers.splitlines(True)))).encode()
-
-
-def write_matrix(path: Path, values: Array, columns: Sequence[str]) -> None:
-    line = "\t".join(["%.8g"] * len(columns)) + "\n"
-    body = (line * len(values)) % tuple(values.ravel().tolist())
-    write_text(path, "\t".join(columns) + "\n" + body.replace("nan", "n/a"))
-
-
-def read_matrix(path: Path) -> Array:
-    """A table of numbers that `write_matrix` wrote."""
-    return np.loadtxt(io.StringIO(read_text(path).replace("n/a", "nan")), skiprows=1, ndmin=2)
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    if isinstance(value, float | np.floating):
-        return "n/a" if math.isnan(value) else f"{value:.10g}"
-    if isinstance(value, str):
-        text = " ".join(value.replace("\t", " ").splitlines())
-        # The apostrophe keeps a spreadsheet from running a label as a formula.
-        return f"'{text}" if text.startswith(FORMULA_START) else text or "n/a"
-    return "n/a" if value is None else str(value)
-
-
-def unguard(text: str) -> str:
-    """Undoes the apostrophe that `write_table` puts before text that looks like a formula."""
-    return text[1:] if text.startswith("'") and text[1:].startswith(FORMULA_START) else text

@@ -6,7 +6,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from groupica.io import names
-from groupica.io.tables import read_matrix
+from groupica.io.tsv import read_matrix
 from groupica.linalg import reciprocal, zscore
 from groupica.report.brain import Structures, canvas_for
 from groupica.report.style import BLUE, canvas_url, colour, colour_limit, new_figure, styled

@@ -1,5 +1,6 @@
 """Assembles the page. The template escapes every value, so labels and file names stay text."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from groupica.ica.stability import RELIABLE
 from groupica.io import names
 from groupica.io.files import read_text
+from groupica.report.analysis_figures import ALPHA, titles
 from groupica.report.brain import Slices
 from groupica.report.component_figure import ComponentPainter
-from groupica.report.figures import ALPHA, FIGURES, outliers, titles
+from groupica.report.figures import FIGURES
 from groupica.report.methods import methods
+from groupica.report.quality_figures import outliers
 from groupica.report.style import THRESHOLD, data_url
 from groupica.report.viewer import Viewer
 from groupica.results import Results
@@ -41,15 +44,14 @@ RUN_COLUMNS = ("name", "tr", "volumes", "censored", "mean_fd", "tsnr", "coverage
 
 def render(results: Results) -> str:
     painter = ComponentPainter(results)
+    with ThreadPoolExecutor(1) as pool:  # matplotlib keeps to one core, and the viewer does without it
+        viewer = pool.submit(_viewer, results, painter)
+        gallery = painter.gallery()
+        drawn = {name: draw(results) for name, draw in FIGURES.items() if name != "maps"}
     components = [
         record | {"figure": figure}
-        for record, figure in zip(_records(results.components), painter.gallery(), strict=True)
+        for record, figure in zip(_records(results.components), gallery, strict=True)
     ]
-    viewer = None
-    if isinstance(painter.canvas, Slices) and min(painter.canvas.data_shape) > 1:
-        made = Viewer(results)
-        viewer = {"page": made.page(), "components": [made.component(values) for values in painter.maps]}
-    drawn = {name: draw(results) for name, draw in FIGURES.items() if name != "maps"}
     runs, (paragraph, references) = results.runs, methods(results)
     used = runs[runs["status"] == "ok"]
     environment = Environment(
@@ -72,10 +74,17 @@ def render(results: Results) -> str:
         paragraph=paragraph,
         references=references,
         config=read_text(results.path / names.CONFIG),
-        viewer=viewer,
+        viewer=viewer.result(),
         threshold=THRESHOLD,
         alpha=ALPHA,
     )
+
+
+def _viewer(results: Results, painter: ComponentPainter) -> dict[str, Any] | None:
+    if not isinstance(painter.canvas, Slices) or min(painter.canvas.data_shape) == 1:
+        return None
+    viewer = Viewer(results)
+    return {"page": viewer.page(), "components": [viewer.component(values) for values in painter.maps]}
 
 
 def _tests(results: Results) -> list[dict[str, Any]]:

@@ -66,3 +66,10 @@ def canvas_url(canvas: FigureCanvasAgg) -> str:
 def encode(image: Image.Image, kind: str, **options: Any) -> str:
     image.save(buffer := BytesIO(), kind, **options)
     return f"data:image/{kind};base64,{b64encode(buffer.getvalue()).decode()}"
+
+
+def new_panels(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Any]]:
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = new_figure(width * columns, height * rows)
+    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]

@@ -18,7 +18,7 @@ from groupica.io.entities import stem_of
 from groupica.io.files import atomic, write_json
 from groupica.io.grids import Grid
 from groupica.io.names import run_file
-from groupica.io.tables import write_matrix, write_table
+from groupica.io.tsv import write_matrix, write_table
 from groupica.linalg import Array, spans, zscore
 from groupica.progress import stage
 from groupica.scheduling import scheduled

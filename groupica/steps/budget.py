@@ -15,7 +15,7 @@ from groupica.steps.study import Study
 
 INTERPRETER = 170e6  # Python with numpy, nibabel and dask, and the allocator's slack
 SCIPY = 70e6  # scipy.signal
-PLOTTING = 330e6  # nilearn, matplotlib and pandas on top of that, with the anatomy
+PLOTTING = 330e6  # matplotlib and pandas on top of that, with the anatomy; or nilearn, for a task
 PER_RUN = 20e3  # a run's records and tasks, beside its motion estimates
 SHARED_TIME_SAMPLES = 300_000
 GUESSED_ORDER = 50  # while a rule has yet to choose N

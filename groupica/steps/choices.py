@@ -10,7 +10,8 @@ from groupica.errors import GroupICAError, listing
 from groupica.io import names
 from groupica.io.cache import key_of
 from groupica.io.output import Output
-from groupica.io.tables import MISSING, read_table, require_one_spelling, tidy, write_table
+from groupica.io.tables import MISSING, read_table, require_one_spelling, tidy
+from groupica.io.tsv import write_table
 from groupica.progress import log
 from groupica.steps.decomposition import Decomposition
 

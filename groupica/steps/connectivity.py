@@ -13,7 +13,7 @@ from groupica.errors import GroupICAError, listing
 from groupica.io import names
 from groupica.io.files import atomic
 from groupica.io.output import PathOf
-from groupica.io.tables import format_cells, format_rows, write_table
+from groupica.io.tsv import format_cells, format_rows, write_table
 from groupica.linalg import Array
 from groupica.progress import log
 from groupica.steps.fitted import Fitted, write_levels

@@ -15,7 +15,7 @@ from groupica.io.cache import Cache
 from groupica.io.grids import Grid
 from groupica.io.headers import open_scan
 from groupica.io.output import PathOf
-from groupica.io.tables import write_matrix
+from groupica.io.tsv import write_matrix
 from groupica.linalg import Array
 from groupica.progress import log
 from groupica.steps import spectra

@@ -11,7 +11,7 @@ from groupica.io import names
 from groupica.io.files import atomic
 from groupica.io.output import Output, PathOf
 from groupica.io.space import Space
-from groupica.io.tables import format_cells, format_rows, read_matrix
+from groupica.io.tsv import format_cells, format_rows, read_matrix
 from groupica.linalg import Array, present_mean
 from groupica.steps.study import Member, Study, by_subject
 from groupica.steps.write_maps import run_files

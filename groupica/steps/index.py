@@ -10,7 +10,7 @@ from groupica.io.cache import key_of
 from groupica.io.entities import ORDER
 from groupica.io.files import write_json, write_text
 from groupica.io.runs import Run
-from groupica.io.tables import write_table
+from groupica.io.tsv import write_table
 from groupica.steps.decomposition import Decomposition
 from groupica.steps.fitted import Fitted
 from groupica.steps.quality import volumes_file

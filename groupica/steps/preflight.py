@@ -91,8 +91,8 @@ def check_model(config: Config, study: Study) -> None:
         if member.tr != first.tr or not np.array_equal(member.frames, first.frames):
             raise GroupICAError(
                 "`group_pca.concatenation: spatial` needs the same volumes and TR in every run, but "
-                f"{member.name} "
-                f"differs from {first.name}. Set `preprocess.drop_volumes` to a count, and do not censor."
+                f"{member.name} differs from {first.name}. Set `preprocess.drop_volumes` to a count, and "
+                "do not censor."
             )
 
 
@@ -141,6 +141,5 @@ def _check_disk(output: Path, needed: float) -> None:
     free = shutil.disk_usage(_existing(output)).free
     if needed > free and needed > free + sum(path.lstat().st_size for path in output.rglob("*")):
         raise GroupICAError(
-            f"`output`: the results and the cache need {in_units(needed)}, and {in_units(free)} is free "
-            "there."
+            f"`output`: the results and the cache need {in_units(needed)}; {in_units(free)} is free there."
         )

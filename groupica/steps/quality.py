@@ -11,7 +11,7 @@ from groupica.graphs import batches, each, fold
 from groupica.io import names
 from groupica.io.cache import key_of
 from groupica.io.output import Output
-from groupica.io.tables import write_matrix
+from groupica.io.tsv import write_matrix
 from groupica.linalg import Array
 from groupica.progress import log
 from groupica.stages.quality import misaligned, profile, temporal_snr

@@ -8,7 +8,7 @@ import numpy as np
 from groupica.analysis import networks, spectra
 from groupica.io import names
 from groupica.io.output import PathOf
-from groupica.io.tables import write_matrix
+from groupica.io.tsv import write_matrix
 from groupica.linalg import Array, reciprocal
 from groupica.steps.fitted import Fitted, mean_of_subjects, write_levels
 from groupica.steps.study import Member, by_subject

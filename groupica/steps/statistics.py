@@ -12,11 +12,13 @@ from groupica.analysis.variances import group_weights
 from groupica.config.schema import Statistics
 from groupica.errors import GroupICAError
 from groupica.io import names
+from groupica.io.cache import Cache
 from groupica.io.disk_matrix import scratch_matrix
 from groupica.io.entities import to_label
 from groupica.io.grids import Grid
 from groupica.io.output import PathOf
-from groupica.io.tables import read_table, unguard, write_table
+from groupica.io.tables import read_table
+from groupica.io.tsv import unguard, write_table
 from groupica.linalg import Array, Matrix
 from groupica.progress import log
 from groupica.stages.summarize import average_runs
@@ -97,7 +99,9 @@ def _test_maps(
     design, space, taken = model.design, fitted.space, set[str]()
     for units in dict.fromkeys(comparison.units for comparison in design.comparisons):
         shape = len(units), len(chosen) * space.size
-        with scratch_matrix(shape, fitted.output.root / names.CACHE / "scratch", MAPS_IN_MEMORY) as features:
+        with scratch_matrix(
+            shape, Cache(fitted.output.root / names.CACHE).scratch, MAPS_IN_MEMORY
+        ) as features:
             covered = _gather_maps(fitted, chosen, model, units, features)
             if not covered.all():
                 log.warning("%d voxels are not tested, as some subject has no data there.", (~covered).sum())

@@ -17,7 +17,8 @@ from groupica.errors import GroupICAError
 from groupica.io import names
 from groupica.io.events import Events, read_events
 from groupica.io.output import PathOf
-from groupica.io.tables import column_key, require_one_spelling, write_table
+from groupica.io.tables import column_key, require_one_spelling
+from groupica.io.tsv import write_table
 from groupica.linalg import Array
 from groupica.stages.clean import operator_rank
 from groupica.steps.fitted import Fitted, mean_of_subjects, write_levels

@@ -15,7 +15,7 @@ from groupica.io.headers import open_scan
 from groupica.io.output import Output, PathOf
 from groupica.io.runs import Run
 from groupica.io.space import Space
-from groupica.io.tables import write_matrix, write_table
+from groupica.io.tsv import write_matrix, write_table
 from groupica.linalg import Array, zscore
 from groupica.stages.back_reconstruct import shrinks
 from groupica.stages.back_reconstruct.records import Group

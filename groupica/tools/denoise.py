@@ -14,12 +14,12 @@ from groupica.config.schema import Preprocess
 from groupica.errors import GroupICAError, Problems, listing
 from groupica.graphs import each
 from groupica.io import names
-from groupica.io.cache import key_of
+from groupica.io.cache import Cache, key_of
 from groupica.io.disk_matrix import scratch_matrix
 from groupica.io.files import write_json
 from groupica.io.output import Output, locked
 from groupica.io.space import Space
-from groupica.io.tables import read_matrix
+from groupica.io.tsv import read_matrix
 from groupica.linalg import Array
 from groupica.progress import log, stage
 from groupica.results import Results
@@ -104,7 +104,9 @@ def _write(
     courses = _timecourses(results, member, row["timecourses"], memory)
     noise = np.isin(names.component_names(courses.shape[1]), removed)
     scan, whole = member.scan, Space.whole(member.scan.grid)
-    with scratch_matrix((scan.n_volumes, whole.size), results.path / names.CACHE / "scratch", memory) as data:
+    with scratch_matrix(
+        (scan.n_volumes, whole.size), Cache(results.path / names.CACHE).scratch, memory
+    ) as data:
         scan.read(np.arange(scan.n_volumes), whole.sampler(scan.grid), data)
         remove_components(data, courses, noise, used, aggressive)
         whole.write(image, data, tr=member.tr or (None if image.suffix == ".gz" else 1.0))
@@ -126,8 +128,6 @@ def _timecourses(results: Results, member: Member, stored: str, memory: float) -
     if not cleans_in_time(settings):
         return read_matrix(results.path / stored)
     plain = Preprocess(**settings.model_dump(include={"drop_volumes", "fd_threshold", "smoothing_fwhm"}))
-    with Loader(results.space, plain, results.path / names.CACHE / "scratch", memory).series(member) as (
-        series,
-        _,
-    ):
+    loader = Loader(results.space, plain, Cache(results.path / names.CACHE).scratch, memory)
+    with loader.series(member) as (series, _):
         return series.against(Group.of(results.group_matrix("components")).filters)

@@ -14,7 +14,7 @@ from groupica.io.cache import Cache, Entry
 from groupica.io.disk_matrix import DiskMatrix
 from groupica.io.files import atomic
 from groupica.io.output import locked
-from groupica.io.tables import write_table
+from groupica.io.tsv import write_table
 from groupica.linalg import Array, mix
 from groupica.pipeline import started
 from groupica.progress import log, stage
@@ -36,7 +36,7 @@ def compare_orders(
     config: ConfigLike, orders: Sequence[int] = (), *, quiet: bool = False
 ) -> list[dict[str, Any]]:
     """A record for each order. The table and a plot go to the output's orders/ folder."""
-    from groupica.report.figures import orders_figure
+    from groupica.report.quality_figures import orders_figure
 
     config = read_config(config)
     if config.model != "spatial":
@@ -90,9 +90,8 @@ def compare_orders(
 
 def recommend(rows: Sequence[dict[str, Any]]) -> int:
     """The order with the most components that repeat, less those that do not."""
-    return max(rows, key=lambda row: (2 * row["reproducible"] - row["n_components"], -row["n_components"]))[
-        "n_components"
-    ]
+    best = max(rows, key=lambda row: (2 * row["reproducible"] - row["n_components"], -row["n_components"]))
+    return best["n_components"]
 
 
 def _with_order(config: Config, order: int) -> Config:

@@ -3,7 +3,8 @@ import pytest
 from groupica import GroupICAError
 from groupica.io.participants import read_participants
 from groupica.io.sidecars import read_timing
-from groupica.io.tables import MAX_ROWS, read_table, write_table
+from groupica.io.tables import MAX_ROWS, read_table
+from groupica.io.tsv import write_table
 
 CLEAN = "participant_id\tage\tgroup\nsub-001\t20.5\tNone\nsub-002\tn/a\tNA\n"
 VARIANTS = {
