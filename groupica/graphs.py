@@ -19,9 +19,7 @@ def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Resu
     return list(dask.compute(*(task(function, item)() for item in items)))
 
 
-def fold(
-    combine: Callable[[Result, Result], Result], function: Callable[[Item], Result], items: Iterable[Item]
-) -> Result:
+def fold(combine: Callable[..., Any], function: Callable[[Item], Result], items: Iterable[Item]) -> Result:
     return tree_reduce(combine, [task(function, item)() for item in items]).compute()
 
 

@@ -1,7 +1,7 @@
 """Mass-univariate linear models: t and F tests, effect sizes, FDR and permutation FWE."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import iadd
 from threading import Lock
@@ -36,7 +36,7 @@ class Hypothesis:
         return values - (sums / counts[:, None])[index]
 
     def on_rows(self, rows: Array) -> "Hypothesis":
-        return Hypothesis(*(None if part is None else part[rows] for part in vars(self).values()))
+        return replace(self, **{name: part[rows] for name, part in vars(self).items() if part is not None})
 
 
 @dataclass(frozen=True)

@@ -201,5 +201,5 @@ def _header_row(rows: list[list[str]], known: Collection[str]) -> int:
     return next((i for i in candidates if _has_known(top[i], known)), wide[0])
 
 
-def _has_known(row: list[str], known: Collection[str]) -> bool:
+def _has_known(row: Sequence[str], known: Collection[str]) -> bool:
     return any(len(cell) < 100 and column_key(cell) in known for cell in row)

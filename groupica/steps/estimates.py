@@ -44,7 +44,7 @@ class Estimates:
     def get(self, run: Reduction, group: Group) -> Estimate:
         if not (entry := self.entry(run)).exists():
             return self._compute(run, group)
-        return Estimate(**{name: entry.matrix(name)[...] for name in entry.shapes}, **entry.load())
+        return Estimate(**entry.load() | {name: entry.matrix(name)[...] for name in entry.shapes})
 
     def store(self, run: Reduction, loaded: Series | None = None) -> None:
         found = self._compute(run, self.decomposition.group(), loaded)
