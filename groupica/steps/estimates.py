@@ -44,7 +44,8 @@ class Estimates:
     def get(self, run: Reduction, group: Group) -> Estimate:
         if not (entry := self.entry(run)).exists():
             return self._compute(run, group)
-        return Estimate(**entry.load() | {name: entry.matrix(name)[...] for name in entry.shapes})
+        variance = entry.matrix("variance")[...] if "variance" in entry.shapes else None
+        return Estimate(entry.matrix("maps")[...], variance=variance, **entry.load())
 
     def store(self, run: Reduction, loaded: Series | None = None) -> None:
         found = self._compute(run, self.decomposition.group(), loaded)
