@@ -165,4 +165,5 @@ class Structures:
             [self.names[i].replace(" ", "\n") for i in wide],
             fontsize=8,
         )
+        axes.locator_params(axis="y", nbins=5, integer=True)
         axes.set(xlim=(0, len(values)), ylabel="" if brief else "z")
