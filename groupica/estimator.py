@@ -142,6 +142,7 @@ class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
 
     def inverse_transform(self, loadings: Sequence[Array]) -> list[Any]:
         check_is_fitted(self)
+        loadings = list(loadings)
         if any(np.shape(courses)[1:] != (len(self._maps),) for courses in loadings):
             raise GroupICAError(
                 f"Expected a list of (volumes, {len(self._maps)}) arrays, as `transform` gives."

@@ -28,7 +28,7 @@ class Comparison:
     contrast: str
     hypothesis: Hypothesis
     units: Groups  # the cells behind each of its rows
-    groups: Array | None  # each row's, from 0, if the term is made of factors that vary between subjects
+    groups: Array | None  # each row's, from 0, if the term is made of groups of subjects
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,9 @@ def _compare(term: str, matrix: ModelMatrix, cells: Any, within: set[str]) -> li
     columns, found = matrix.terms[term], []
     factors = {name for name in NAME.findall(term) if name != "C"}
     groups = None
-    if not own and factors <= matrix.baselines.keys():
+    if not own and all(
+        name in matrix.baselines or (name in cells and cells[name].nunique() == 2) for name in factors
+    ):
         groups = cells.iloc[[unit[0] for unit in units]].groupby(sorted(factors)).ngroup().to_numpy()
     conditions = matrix.conditions(term, matrix.terms.keys() - set(gone))
     for tested in ([columns] if len(columns) > 1 else []) + [[column] for column in columns]:

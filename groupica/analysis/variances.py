@@ -3,7 +3,7 @@
 import numpy as np
 
 from groupica.analysis.statistics import Hypothesis
-from groupica.linalg import Array, Matrix, column_basis, reciprocal, spans
+from groupica.linalg import Array, Matrix, column_basis, present_mean, reciprocal, spans
 
 MAX_INFLATION = 1.2  # of the mean F under the null; a 5% test then rejects about 7% of the time
 EVIDENCE = 0.001  # the p at which the groups' variances are taken to differ
@@ -15,28 +15,34 @@ def group_weights(features: Matrix, hypothesis: Hypothesis, groups: Array) -> Ar
 
     None where plain least squares will do: it is too liberal only if the smaller group varies more.
     """
-    design = column_basis(np.c_[hypothesis.nuisance, hypothesis.tested])
-    freedom, sizes = 1 - np.vecdot(design, design), np.bincount(groups)
-    if sizes.min() < 3 or freedom.min() < 1e-6:
-        return None
     values = _sample(features)
-    squares = np.square(values - design @ (design.T @ values)) / freedom[:, None]
-    spreads = squares @ reciprocal(squares.sum(axis=0))
-    if not spreads.all():
+    present = np.flatnonzero(~np.isnan(values).all(axis=1))
+    hypothesis, own = hypothesis.on_rows(present), groups[present]
+    sizes = np.bincount(own, minlength=groups.max() + 1)
+    if sizes.min() < 3 or not (spreads := _spreads(values[present], hypothesis)).all():
         return None
-    variances = (np.bincount(groups, spreads) / sizes)[groups] / spreads.mean()
+    variances = np.bincount(own, spreads) / sizes / spreads.mean()
     nuisance = column_basis(hypothesis.nuisance)
     tested = column_basis(hypothesis.tested - nuisance @ (nuisance.T @ hypothesis.tested))
-    if np.average(variances, weights=np.vecdot(tested, tested)) < MAX_INFLATION:
+    if not tested.size or np.average(variances[own], weights=np.vecdot(tested, tested)) < MAX_INFLATION:
         return None
     from scipy.stats import f_oneway
 
-    differ = f_oneway(*(np.log(spreads[groups == k]) for k in range(len(sizes)))).pvalue < EVIDENCE
-    return 1 / variances if differ else None
+    differ = f_oneway(*(np.log(spreads[own == k]) for k in range(len(sizes)))).pvalue < EVIDENCE
+    return 1 / variances[groups] if differ else None
+
+
+def _spreads(values: Array, hypothesis: Hypothesis) -> Array:
+    """Each row's mean squared residual, in units of each feature's own. It is 0 for a row with no freedom."""
+    design, missing = column_basis(np.c_[hypothesis.nuisance, hypothesis.tested]), np.isnan(values)
+    filled = np.where(missing, present_mean(values), values)
+    freedom = np.round(1 - np.vecdot(design, design), 6)
+    squares = np.square(filled - design @ (design.T @ filled)) * reciprocal(freedom)[:, None] * ~missing
+    return squares @ reciprocal(squares.sum(axis=0) / (~missing).sum(axis=0)) / (~missing).sum(axis=1)
 
 
 def _sample(features: Matrix) -> Array:
-    """Evenly spaced features that every row has, and that vary."""
+    """Evenly spaced features that vary."""
     blocks = spans(features.shape[1], BLOCK)
     values = np.hstack([features[:, span] for span in blocks[:: -(-len(blocks) // SAMPLED_BLOCKS)]])
-    return values[:, np.ptp(values, axis=0) > 0].astype(np.float64)
+    return values[:, np.fmax.reduce(values) > np.fmin.reduce(values)].astype(np.float64)

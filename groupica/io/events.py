@@ -9,7 +9,7 @@ from groupica.errors import GroupICAError
 from groupica.io.tables import MISSING, read_table, tidy
 from groupica.linalg import Array
 
-CONDITION_COLUMNS = ("trial_type", "trialtype", "condition", "event_type", "stim_type")
+OTHER_CONDITION_COLUMNS = ("trialtype", "condition", "event_type", "stim_type")
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,8 @@ def read_events(path: Path, column: str = "trial_type") -> Events:
     """Rows with no condition are left out, and a missing duration counts as an impulse."""
     table = read_table(path, ("onset", "duration"))
     onsets, durations = table.numbers("onset"), np.nan_to_num(table.numbers("duration"))
-    named = table.first_of(CONDITION_COLUMNS) if column == CONDITION_COLUMNS[0] else column
+    others = (name for name in OTHER_CONDITION_COLUMNS if name in table and set(table.text(name)) - MISSING)
+    named = column if column in table or column != "trial_type" else next(others, None)
     conditions = table.text(named) if named else ["task"] * len(onsets)
     used = np.array([condition.lower() not in MISSING for condition in conditions], bool)
     if (bad := np.flatnonzero(used & (np.isnan(onsets) | (durations < 0)))).size:

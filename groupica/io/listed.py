@@ -44,12 +44,12 @@ def find_table_runs(path: Path, wanted: Filter, raw: Path | None = None) -> Foun
         raise GroupICAError(
             f"{path} needs a `path` column and a row for each run; it has: {listing(table.columns)}."
         )
-    require_one_spelling(filter(None, table.columns), f"The header of {path}", _known_name)
+    meant = _meanings(table.columns)
     finder, runs = _Companions(raw), []
     for number, record in enumerate(table.records(), 1):
         where = f"Data row {number} of {path}"
-        cells = {_known_name(key): cell for key, cell in record.items() if cell.lower() not in MISSING}
-        for needed in (column, *{"sub"}.intersection(map(_known_name, record))):
+        cells = {meant[key]: cell for key, cell in record.items() if cell.lower() not in MISSING}
+        for needed in (column, *{"sub"}.intersection(meant.values())):
             if needed not in cells:
                 raise GroupICAError(f"{where} has nothing in its '{needed}' column.")
         pattern = absolute_pattern(cells.pop(column), path.parent)
@@ -72,10 +72,18 @@ def find_table_runs(path: Path, wanted: Filter, raw: Path | None = None) -> Foun
     return _finish(runs, wanted, finder)
 
 
-def _known_name(column: str) -> str:
-    if re.fullmatch(r"(tr|repetition_?time)(\W*_?\W*(s|secs?|seconds)\W*)?", column):
-        return "tr"
-    return "sub" if column in SUBJECT_COLUMNS else LONG_NAMES.get(column, column)
+def _meanings(columns: Sequence[str]) -> dict[str, str]:
+    """Each column's usual name. Where two would share one, the less usual stays a covariate."""
+    meant = {column: column for column in columns}
+    timed = {
+        name: "tr"
+        for name in columns
+        if re.fullmatch(r"(tr|repetition_?time)([\W_]*(s|secs?|seconds)\W*)?", name)
+    }
+    for column, usual in (LONG_NAMES | dict.fromkeys(SUBJECT_COLUMNS, "sub") | timed).items():
+        if column in meant and usual not in meant.values():
+            meant[column] = usual
+    return meant
 
 
 def absolute_pattern(pattern: str, base: Path) -> str:

@@ -24,7 +24,7 @@ class Nuisance:
     mean_fd: float | None  # before censoring
     dropped: int
     censored: int
-    screened: bool  # for non-steady-state volumes, as fMRIPrep does
+    screened: bool  # for non-steady-state volumes, by the user or by fMRIPrep
 
 
 def read_nuisance(
@@ -58,7 +58,9 @@ def read_nuisance(
         None if fd is None else float(np.nanmean(np.delete(fd, frames[~steady]))),
         int((~steady).sum()),
         int((steady & ~used).sum()),
-        confounds is not None and ("desc-confounds" in confounds.path.name or not steady.all()),
+        drop is not None
+        or not steady.all()
+        or (confounds is not None and "desc-confounds" in confounds.path.name),
     )
 
 

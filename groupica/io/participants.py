@@ -2,8 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ QUANTITY = re.compile(r"[<>~$€£]?\s?[-+]?\d[\d.,' ]*\s*\D{0,8}")
 @dataclass(frozen=True)
 class Participants:
     rows: dict[str, dict[str | None, dict[str, str]]]  # by subject, then by session or None
-    coded: frozenset[str] = frozenset()  # the columns whose sidecar lists their levels
+    levels: dict[str, set[str]] = field(default_factory=dict)  # by column, where the sidecar lists them
 
     @cached_property
     def columns(self) -> set[str]:
@@ -52,12 +53,7 @@ def read_participants(path: Path) -> Participants:
     if identifier is None:
         raise GroupICAError(f"{path} needs a participant_id column; it has: {listing(table.columns)}.")
     require_one_spelling(filter(None, table.columns), f"The header of {path}", covariate_key)
-    sidecar = path.with_suffix(".json")
-    described = read_json(sidecar).items() if sidecar.exists() else ()
-    coded = (
-        covariate_key(key) for key, value in described if isinstance(value, dict) and value.get("Levels")
-    )
-    people = Participants({}, frozenset(coded))
+    people = Participants({}, _listed_levels(path.with_suffix(".json")))
     for record in table.records():
         subject = to_label(bare_label("sub", record.pop(identifier)))
         visit = record.pop(session) if session else ""
@@ -66,6 +62,15 @@ def read_participants(path: Path) -> Participants:
         if subject and people.rows.setdefault(subject, {}).setdefault(key, row) != row:
             raise GroupICAError(f"{path} has two different rows for sub-{subject}.")
     return people
+
+
+def _listed_levels(sidecar: Path) -> dict[str, set[str]]:
+    with suppress(GroupICAError):  # it only gives hints
+        listed = {
+            key: value.get("Levels") for key, value in read_json(sidecar).items() if isinstance(value, dict)
+        }
+        return {covariate_key(key): set(levels) for key, levels in listed.items() if isinstance(levels, dict)}
+    return {}
 
 
 def covariate_key(name: str) -> str:
@@ -98,11 +103,11 @@ def covariate_values(cells: Sequence[str], where: str, factor: bool) -> list[Any
     return [None if cell.lower() in MISSING else cell for cell in cells]
 
 
-def refuse_numbered_levels(name: str, values: Sequence[Any], where: str, coded: bool) -> None:
+def refuse_numbered_levels(name: str, values: Sequence[Any], where: str, levels: Collection[str]) -> None:
     """Sites 1, 2 and 3 fitted as a slope would give a wrong test. With two levels the two readings agree."""
     numbers = {value for value in values if isinstance(value, float) and not math.isnan(value)}
     whole = len(numbers) > 2 and all(number.is_integer() for number in numbers)
-    if whole and (coded or CATEGORY.fullmatch(covariate_key(name))):
+    if whole and (numbers <= set(map(parse_number, levels)) or CATEGORY.fullmatch(covariate_key(name))):
         raise GroupICAError(
             f"{where} holds {listing(map(int, sorted(numbers)), 4)}, which look like codes. "
             f"In the formula, write C({name}) for categories, or I({name}) for a quantity."

@@ -4,15 +4,16 @@ import re
 from collections import Counter
 from itertools import dropwhile
 from pathlib import Path
+from typing import Any
 
 from groupica.errors import GroupICAError, listing
 from groupica.io import names as layout
 from groupica.io.entities import image_stem
 from groupica.io.files import read_text
-from groupica.io.tables import MISSING, Table, read_table
+from groupica.io.tables import MISSING, Table, read_table, tidy
 from groupica.io.tsv import unguard
 
-INDEX_COLUMNS = ("index", "id", "value", "roi_label", "roi", "number", "ic", "component", "label")
+INDEX_COLUMNS = ("index", "id", "value", "roi_label", "roi", "number", "label")
 NAME_COLUMNS = ("name", "roi_name", "label", "network", "region")
 BACKGROUND = {"background", "unknown", "none"}
 
@@ -29,7 +30,9 @@ def read_region_names(image: Path, regions: list[int]) -> Names:
     if not (path := next(filter(Path.exists, candidates), None)):
         return {}
     rows = (
-        _lines(path) if path.suffix == ".txt" else _cells(read_table(path, (*NAME_COLUMNS, *INDEX_COLUMNS)))
+        _lines(path)
+        if path.suffix == ".txt"
+        else _cells(read_table(path, (*NAME_COLUMNS, *INDEX_COLUMNS)), regions)
     )
     if rows and rows[0][0] in (0, None) and (rows[0][1] or "").lower() in BACKGROUND:
         rows = rows[1:]
@@ -47,33 +50,35 @@ def read_region_names(image: Path, regions: list[int]) -> Names:
     return {index: (name, domain) for index, (_, name, domain) in zip(indices, rows, strict=True)}
 
 
-def _cells(table: Table) -> list[Row]:
-    numbered = [
+def _cells(table: Table, regions: list[int]) -> list[Row]:
+    def numbers(column: str) -> list[int] | None:
+        found = [re.fullmatch(r"(?i)(?:ic)?(\d{1,9})(?:[.,]0+)?", cell) for cell in table.text(column)]
+        return [int(match[1]) for match in filter(None, found)] if all(found) else None
+
+    # A first column of another name is the index only if it numbers exactly these maps.
+    first = [
         name
-        for name in (*INDEX_COLUMNS, *table.columns[:1])
-        if name in table
-        and all(re.fullmatch(r"(?i)(ic)?\d{1,9}([.,]0+)?", cell) for cell in table.text(name))
+        for name in table.columns[:1]
+        if sorted(numbers(name) or []) in (regions, list(range(len(regions))))
     ]
+    numbered = [name for name in INDEX_COLUMNS if name in table and numbers(name)] + first
     named = table.first_of(name for name in NAME_COLUMNS if name not in numbered)
     if named is None:
         raise GroupICAError(f"{table.path} needs a `name` column; it has: {listing(table.columns)}.")
 
     def text(cell: str) -> str | None:
-        return None if cell.lower() in MISSING else unguard(cell)
+        return None if cell.lower() in MISSING else unguard(tidy(cell))
 
-    return [
-        (
-            int(re.findall(r"\d+", row[numbered[0]])[0]) if numbered else None,
-            text(row[named]),
-            text(row.get("domain", "")),
-        )
-        for row in table.records()
-    ]
+    indices: list[Any] = (numbers(numbered[0]) if numbered else None) or [None] * len(table.rows)
+    records = zip(indices, table.records(), strict=True)
+    return [(index, text(row[named]), text(row.get("domain", ""))) for index, row in records]
 
 
 def _lines(path: Path) -> list[Row]:
     """Each line is a domain with its maps' numbers (GIFT), a number and a name, or a name alone."""
-    lines = [line.strip() for line in read_text(path).splitlines() if line.strip() and line[0] != "#"]
+    # A spreadsheet adds quotes and trailing separators.
+    lines = [tidy(line.replace('"', "")).strip(" ,;") for line in read_text(path).splitlines()]
+    lines = [line for line in lines if line and line[0] != "#"]
     domains = [re.fullmatch(r"([^,;\d][^,;]*?)\s*[,;]([\d,;\s]+)", line) for line in lines]
     entries = [re.fullmatch(r"(\d+)[\s,;]+(.+?)(?:(?:[\s,;]+[\d.]+){3,4})?", line) for line in lines]
     for matches in (domains, entries):

@@ -110,8 +110,7 @@ def read_table(path: Path, known: Collection[str] = ()) -> Table:
     if text.count("\n") > MAX_ROWS:
         raise GroupICAError(f"{path} has more than the limit of {MAX_ROWS:,} rows.")
     lines = [line for line in io.StringIO(text, newline=None) if line.strip()]
-    lines = list(dropwhile(lambda line: _is_preamble(line, known), lines))
-    lines[:1] = [line.removeprefix("#") if line[1:2].isalpha() else line for line in lines[:1]]
+    lines = _below_preamble(lines, known)
     try:
         separator = _separator(lines[:15], known)
         rows = _split(lines, separator)
@@ -123,15 +122,17 @@ def read_table(path: Path, known: Collection[str] = ()) -> Table:
     if not rows:
         raise GroupICAError(f"{path} has no rows.")
     table = _under_header(path, rows[_header_row(rows, known) :])
-    if separator != "," and "," in text:
+    if separator == ";" and "," in text:
         _refuse_thousands_points(table)
     return table
 
 
-def _is_preamble(line: str, known: Collection[str]) -> bool:
-    """Excel's `sep=`, or a comment that is not the header itself."""
-    first = re.split(r"[\s,;]", line[1:], maxsplit=1)[0]
-    return bool(re.match(r"sep=|#(?![\t,;])", line)) and column_key(first) not in known
+def _below_preamble(lines: list[str], known: Collection[str]) -> list[str]:
+    """Skips Excel's `sep=` and comments, unless the last comment is itself the header."""
+    body = list(dropwhile(re.compile(r"sep=|#(?![\t,;])").match, lines))
+    last = lines[len(lines) - len(body) - 1][1:] if len(body) < len(lines) else ""
+    first_words = (re.split(r"[\s,;]", line, maxsplit=1)[:1] for line in (last, *body[:1]))
+    return [last, *body] if [_has_known(word, known) for word in first_words] == [True, False] else body
 
 
 def _separator(lines: Sequence[str], known: Collection[str]) -> str:
@@ -166,7 +167,7 @@ def _refuse_thousands_points(table: Table) -> None:
     cells = [cell.strip() for row in table.rows for cell in row]
     points = [cell for cell in cells if re.fullmatch(r"[-+]?\d*\.\d+", cell)]
     grouped = points and all(re.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}", cell) for cell in points)
-    if grouped and any(re.fullmatch(r"[-+]?\d+,\d+", cell) for cell in cells):
+    if grouped and any(re.fullmatch(r"[-+]?\d+,(?!\d{3}$)\d+", cell) for cell in cells):
         raise GroupICAError(
             f"{table.path} has decimal commas and also '{points[0]}', where the point could mark thousands. "
             "Write numbers with no thousands separator."

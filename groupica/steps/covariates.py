@@ -53,7 +53,7 @@ def build_model(study: Study, quality: Sequence[Mapping[str, Any]], settings: St
             where = f"Column '{variable}' of {source}"
             columns[variable] = covariate_values(cells, where, factor)
             if not is_wrapped_as_number(variable, settings.formula):
-                refuse_numbered_levels(variable, columns[variable], where, key in people.coded)
+                refuse_numbered_levels(variable, columns[variable], where, people.levels.get(key, ()))
         elif key in quality[0] and key not in people.columns:
             columns[variable] = [np.nan if facts[key] is None else float(facts[key]) for facts in quality]
             measured.append(variable)

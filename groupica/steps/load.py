@@ -39,7 +39,7 @@ class Loader:
         smooth = grid_smoother(scan.grid, settings.smoothing_fwhm) if settings.smoothing_fwhm else None
         with scratch_matrix((len(nuisance.stored), self.space.size), self.scratch, self.memory) as data:
             scan.read(nuisance.stored, self.space.sampler(scan.grid), data, smooth)
-            if settings.drop_volumes == "auto" and not nuisance.screened:
+            if not nuisance.screened:
                 _require_steady_state(data)
             yield preprocess(data, operator, settings.normalize), rank
 
@@ -50,8 +50,8 @@ def _require_steady_state(data: Matrix) -> None:
     first = np.concatenate([data[row][:, ::step].copy() for row in spans(min(LOOKED_AT, data.shape[0]), 1)])
     if count := unsettled_volumes(first):
         raise GroupICAError(
-            f"it starts with {count} volumes that are brighter than the rest, as they are before the steady "
-            f"state. Set `preprocess.drop_volumes` to {count} or more, or to 0 to keep them."
+            f"it is brighter up to volume {count} than later, as a scan is before the steady state. "
+            f"Set `preprocess.drop_volumes` to {count} or more, or to 0 to keep them."
         )
 
 

@@ -92,7 +92,9 @@ def _member(run: Run, config: Config, notes: list[str]) -> Member:
         [fingerprint(path) for path in files] or uuid4(), scaling, scan.grid.identity, scan.n_volumes
     )
     filtered = config.preprocess.high_pass or config.preprocess.low_pass
-    key = key_of(image_key, nuisance.stored, nuisance.frames, nuisance.regressors, filtered and tr)
+    key = key_of(
+        image_key, nuisance.stored, nuisance.frames, nuisance.regressors, nuisance.screened, filtered and tr
+    )
     facts = {
         "dropped": nuisance.dropped,
         "censored": nuisance.censored,

@@ -166,5 +166,10 @@ def test_a_smaller_noisier_group_keeps_the_error_rate_by_weights_that_statsmodel
     assert liberal > 0.25
     assert family_wise < 0.11
     assert each == pytest.approx(0.05, abs=0.01)
+    gappy = np.where((rng.random(y.shape) < 0.1) | (np.arange(60) == 30)[:, None], np.nan, y)
+    (coded,) = build_design(
+        "group + age", table.assign(group=1.0 * (table["group"] == "b")), ["group"]
+    ).comparisons
+    np.testing.assert_allclose(group_weights(gappy, coded.hypothesis, coded.groups), weights, rtol=0.1)
     fit = smf.wls("y ~ group + age", table.assign(y=y[:, 0]), weights=weights).fit()
     assert (weighted.effect[0], weighted.t[0]) == pytest.approx((fit.params.iloc[1], fit.tvalues.iloc[1]))

@@ -286,6 +286,12 @@ def test_an_aborted_run_does_not_shrink_inits_model(toy):
         ("P0{1}/run{2}/rest.nii", 2),
         ("s0{1}_run{2}.nii", 2),
         ("202{2}/P{2}{1}/rest.nii", 4),
+        ("200{1}/visit{2}/rest.nii", 2),
+        ("200{1}/00{2}/rest.nii", 2),
+        ("sub-0{1}_ses-{2}/filtered_func_data.nii", 2),
+        ("site{2}/session{2}{1}.nii", 4),
+        ("10030{1}_3T_REST{2}_preproc/10030{1}/MNINonLinear/rest.nii", 2),
+        ("sub0{1}/rest{2}/sub0{1}/a.nii", 2),
     ],
 )
 def test_paths_never_merge_people_or_count_runs_as_people(empty, layout, subjects):
@@ -301,6 +307,8 @@ def test_paths_never_merge_people_or_count_runs_as_people(empty, layout, subject
 
 @pytest.mark.parametrize("header", ["TR (s)", "RepetitionTime", "repetition time"])
 def test_a_tables_tr_under_its_other_names(toy, tmp_path, header):
-    (table := tmp_path / "runs.csv").write_text(f"SubjectID,path,{header}\nx7,{toy.file('01')},0.8\n")
+    (table := tmp_path / "runs.csv").write_text(
+        f"SubjectID,sub_id,path,{header}\nx7,9,{toy.file('01')},0.8\n"
+    )
     (member,) = toy.check(input={"table": table}).members
     assert (member.run.subject, member.tr) == ("x7", 0.8)

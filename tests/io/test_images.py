@@ -253,7 +253,7 @@ def test_bright_first_volumes_that_nothing_flags_are_never_analysed_unasked(empt
         save(empty.root / f"sub-{i}.nii", data)
     source = {"files": str(empty.root / "*.nii")}
     with pytest.raises(
-        GroupICAError, match=r"sub-1.nii, \S*sub-2.nii: it starts with 3 volumes.*drop_volumes"
+        GroupICAError, match=r"sub-1.nii, \S*sub-2.nii: it is brighter up to volume 3.*drop_volumes"
     ):
         empty.run(input=source)
     assert list(empty.run(input=source, preprocess={"drop_volumes": 3}).runs["volumes"]) == [57] * 3
