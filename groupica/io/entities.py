@@ -1,6 +1,7 @@
 """BIDS file names."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,7 +72,7 @@ def bare_label(key: str, value: str) -> str:
 
 
 def to_label(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9+]", "", text)
+    return re.sub(r"[^A-Za-z0-9+]", "", unicodedata.normalize("NFKD", text))  # é is e, however it is typed
 
 
 def stem_of(entities: Entities) -> str:

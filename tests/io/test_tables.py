@@ -85,6 +85,12 @@ def test_a_table_in_doubt_is_refused(tmp_path, text, message):
         read_table(path)
 
 
+@pytest.mark.parametrize("label", ["Ren\u00e9", "Rene\u0301"])
+def test_an_accent_gives_one_label_however_it_is_typed(tmp_path, label):
+    (path := tmp_path / "participants.tsv").write_text(f"participant_id\tage\n{label}\t20\n", "utf-8")
+    assert list(read_participants(path).rows) == ["Rene"]
+
+
 def test_a_sidecar_with_two_trs_is_refused(tmp_path):
     (path := tmp_path / "a.json").write_text('{"RepetitionTime": 2, "RepetitionTime": 0.8}')
     with pytest.raises(GroupICAError, match="RepetitionTime.*twice"):
