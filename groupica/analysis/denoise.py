@@ -13,10 +13,11 @@ def remove_components(
     By default all components are fitted together, so variance shared with a kept component stays.
     `aggressive` fits the noise alone. Each voxel keeps its mean, and values that are not finite become 0.
     """
-    design = zscore(timecourses, axis=0)
+    design = np.zeros((data.shape[0], timecourses.shape[1]))  # a row of zeros neither counts nor changes
+    design[rows] = zscore(timecourses, axis=0)
     weights = np.linalg.pinv(design[:, noise]) if aggressive else np.linalg.pinv(design)[noise]
     for block in column_blocks(data):
-        part = np.nan_to_num(data[:, block], nan=0, posinf=0, neginf=0)
-        used = part[rows]
-        part[rows] = used - mix(design[:, noise], mix(weights, used - used[0]))
+        part = data[:, block]
+        part[~np.isfinite(part)] = 0
+        part -= mix(design[:, noise], mix(weights, part - part[rows[0]]))
         data[:, block] = part
