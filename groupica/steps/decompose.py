@@ -18,13 +18,12 @@ from groupica.steps.group_space import principal_maps, principal_timecourses, ti
 from groupica.steps.job import Job
 from groupica.steps.reduced import ReducedStudy, Reduction
 from groupica.steps.restarts import Chosen, from_bootstrap, from_random_starts
-from groupica.steps.template import from_template
 
 
 def decompose(job: Job, reduced: ReducedStudy) -> Decomposition:
     config = job.config
-    if config.model == "template":
-        return from_template(job, reduced.space)
+    if reduced.template:
+        return reduced.template
     entry = job.cache.entry(
         "components", "group", reduced.key, reduced.order, config.model, config.ica, config.seed
     )

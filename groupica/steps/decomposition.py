@@ -1,12 +1,11 @@
 """The group's components, however they were found."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from groupica.io.cache import Entry, key_of
 from groupica.linalg import Array
 from groupica.stages.back_reconstruct.records import Group
-from groupica.steps.reduced import Reduction
 
 Fields = dict[str, Any]
 
@@ -43,11 +42,3 @@ class Decomposition:
 
     def group(self) -> Group:
         return Group(self.maps(), self.entry.matrix("filters")[...], self.mixing_gram)
-
-    def assigned(self, runs: list[Reduction]) -> list[Reduction]:
-        """The runs that were decomposed, each with what the model holds for it alone."""
-        if self.run_unmixing is None:
-            return runs
-        return [
-            replace(run, unmixing=w[:, : run.size]) for run, w in zip(runs, self.run_unmixing, strict=True)
-        ]

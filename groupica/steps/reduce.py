@@ -44,7 +44,7 @@ def reduce_study(
         study = _without(study, bad, config.input.on_bad_run)
         # An excluded run must have no say in the mask, so the mask is made again without it.
         if space and (not bad or subjects):
-            return ReducedStudy(study, space, runs, sizing.order or 0)
+            return ReducedStudy(study, space, runs, sizing.order or 0, template)
 
 
 def reduce_runs(

@@ -1,6 +1,6 @@
 """Handles on the reduced runs. The matrices stay in the cache until a worker reads them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from groupica.io.space import Space
 from groupica.linalg import Array
 from groupica.stages.preprocess import Baseline
 from groupica.stages.subject_pca import Axes, Reduced
+from groupica.steps.decomposition import Decomposition
 from groupica.steps.study import Member, Study
 
 
@@ -66,7 +67,14 @@ class ReducedStudy:
     space: Space
     runs: list[Reduction]
     order: int  # N
+    template: Decomposition | None = None  # the components, where they were known before the runs were read
 
     @property
     def key(self) -> list[tuple[str, int]]:
         return [run.key for run in self.runs]
+
+    def runs_under(self, decomposition: Decomposition) -> list[Reduction]:
+        """The runs, each with what the model holds for it alone."""
+        if (own := decomposition.run_unmixing) is None:
+            return self.runs
+        return [replace(run, unmixing=w[:, : run.size]) for run, w in zip(self.runs, own, strict=True)]

@@ -64,7 +64,7 @@ def write_maps(job: Job, output: Output, reduced: ReducedStudy, decomposition: D
     reconstructor, method = Reconstructor.of(job, reduced, decomposition), job.config.method
     items = [
         _Item(run, run_files(run.run, space.grid.suffix, method), job.cache.entry("fits", run.run.name, key))
-        for run in decomposition.assigned(reduced.runs)
+        for run in reduced.runs_under(decomposition)
     ]
     with output.writing(PRODUCT, key) as path_of:
         output.claim(PRODUCT, *(name for item in items for name in item.files.values()))
