@@ -199,6 +199,8 @@ class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
             cluster_client("threads") as client,
         ):
             config, problems = self._config(cache.root, mask), Problems()
+            if config.model == "joint":
+                raise GroupICAError("IVA has no model to apply to new subjects; run it with groupica.run().")
             study = survey(config, Found(given_runs(imgs, confounds)), problems)
             problems.raise_any()
             assert study
@@ -210,8 +212,6 @@ class GroupICA(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
                 yield Job(config, cache, plan), study
 
     def _config(self, folder: Path, mask: Any) -> Config:
-        if str(self.algorithm).strip().lower() == "iva":
-            raise GroupICAError("IVA has no model to apply to new subjects; run it with `groupica.run`.")
         if not (
             self.threshold in (None, "auto") or (isinstance(self.threshold, Real) and self.threshold > 0)
         ):

@@ -92,6 +92,11 @@ def zscore(values: Array, axis: int = -1) -> Array:
     return centred
 
 
+def robust_sd(values: Array) -> float:
+    """The median absolute deviation, scaled to a Gaussian's standard deviation."""
+    return 1.4826 * float(np.median(np.abs(values - np.median(values))))
+
+
 def correlate(a: Array, b: Array) -> Array:
     """Pearson's r between each row of `a` and each row of `b`."""
     return inner(zscore(a), zscore(b)) / (a.shape[1] - 1)

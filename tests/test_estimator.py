@@ -87,3 +87,8 @@ def test_a_masker_brings_its_cleaning():
 def test_mistakes_are_named_by_parameter(options, images, message):
     with pytest.raises(GroupICAError, match=message):
         GroupICA(4, random_state=np.random.default_rng(0), **options).fit(images)
+
+
+def test_iva_is_sent_to_the_pipeline_however_it_is_spelt():
+    with pytest.raises(GroupICAError, match=r"groupica\.run"):
+        GroupICA(4, algorithm="I_VA").fit(IMAGES)

@@ -10,6 +10,7 @@ import numpy as np
 
 from groupica.linalg import Array, Matrix, column_basis, reciprocal, spans
 
+ALPHA = 0.05
 BLOCK_FEATURES = 2048
 
 

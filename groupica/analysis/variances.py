@@ -4,6 +4,7 @@ import numpy as np
 
 from groupica.analysis.statistics import Hypothesis
 from groupica.linalg import Array, Matrix, column_basis, present_mean, reciprocal, spans
+from groupica.stages.clean import remove_span
 
 MAX_INFLATION = 1.2  # of the mean F under the null; a 5% test then rejects about 7% of the time
 EVIDENCE = 0.001  # the p at which the groups' variances are taken to differ
@@ -22,8 +23,7 @@ def group_weights(features: Matrix, hypothesis: Hypothesis, groups: Array) -> Ar
     if sizes.min() < 3 or not (spreads := _spreads(values[present], hypothesis)).all():
         return None
     variances = np.bincount(own, spreads) / sizes / spreads.mean()
-    nuisance = column_basis(hypothesis.nuisance)
-    tested = column_basis(hypothesis.tested - nuisance @ (nuisance.T @ hypothesis.tested))
+    tested = column_basis(remove_span(hypothesis.tested, hypothesis.nuisance))
     if not tested.size or np.average(variances[own], weights=np.vecdot(tested, tested)) < MAX_INFLATION:
         return None
     from scipy.stats import f_oneway

@@ -7,12 +7,12 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
+from groupica.analysis.statistics import ALPHA
 from groupica.io import names
 from groupica.report.brain import canvas_for
 from groupica.report.style import DIVERGING, colour_limit, new_figure, new_panels, styled
 from groupica.results import Results, square
 
-ALPHA = 0.05
 MOST_PANELS = 12
 
 

@@ -28,7 +28,6 @@ class ComponentPainter:
         self.spectrum = read_matrix(results.path / spectrum) if results.has(spectrum) else None
 
     @styled
-    @styled
     def figure(self, k: int) -> Figure:
         self._paint(figure := self._frame(), k)
         return figure

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from groupica.analysis.statistics import ALPHA
 from groupica.ica.stability import RELIABLE
 from groupica.io import names
 from groupica.io.files import read_text
-from groupica.report.analysis_figures import ALPHA, titles
+from groupica.report.analysis_figures import titles
 from groupica.report.brain import Slices
 from groupica.report.component_figure import ComponentPainter
 from groupica.report.figures import FIGURES

@@ -9,10 +9,11 @@ from matplotlib.ticker import MaxNLocator
 
 from groupica.ica.stability import RELIABLE
 from groupica.io import names
-from groupica.linalg import Array
+from groupica.linalg import Array, robust_sd
 from groupica.report.brain import Slices, canvas_for
 from groupica.report.style import BLUE, GREY, ORANGE, THRESHOLD, new_figure, new_panels, styled
 from groupica.results import Results
+from groupica.stages.quality import LOW_COVERAGE
 
 
 @styled
@@ -72,12 +73,12 @@ def outliers(results: Results) -> dict[str, list[str]]:
     runs = results.runs[results.runs["status"] == "ok"]
     flags = {
         "alignment": runs["misaligned"].astype(str).str.lower() == "true",
-        "coverage": runs["coverage"] < 0.9,
+        "coverage": runs["coverage"] < LOW_COVERAGE,
     }
     for column, sign in (("mean_fd", 1), ("tsnr", -1)):
-        if runs[column].notna().any():
-            excess = sign * (runs[column] - runs[column].median())
-            flags[column] = excess > max(4 * 1.4826 * excess.abs().median(), 0.25 * runs[column].median())
+        if (known := runs[column].dropna().to_numpy()).size:
+            usual = np.median(known)
+            flags[column] = sign * (runs[column] - usual) > max(4 * robust_sd(known), 0.25 * usual)
     found = {name: [column for column, flag in flags.items() if flag[i]] for i, name in runs["name"].items()}
     return {name: columns for name, columns in found.items() if columns}
 

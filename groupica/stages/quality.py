@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from groupica.linalg import Array
+from groupica.linalg import Array, robust_sd
 from groupica.stages.mask import has_baseline
 from groupica.stages.preprocess import Baseline
+
+LOW_COVERAGE = 0.9
 
 
 def temporal_snr(baseline: Baseline) -> float | None:
@@ -24,5 +26,4 @@ def misaligned(alignment: Array) -> Array:
     """Flags runs whose cosine with the group's profile is far below the others'."""
     distance = np.sqrt(np.maximum(1 - alignment, 0))
     typical = np.median(distance)
-    spread = 1.4826 * np.median(np.abs(distance - typical))
-    return distance > max(typical + 4 * spread, 1.4 * typical, 0.02)
+    return distance > max(typical + 4 * robust_sd(distance), 1.4 * typical, 0.02)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from groupica.linalg import Array
+from groupica.linalg import Array, robust_sd
 from groupica.stages.mask import has_baseline
 
 LOOKED_AT = 30  # volumes
@@ -19,6 +19,6 @@ def unsettled_volumes(volumes: Array) -> int:
     usual = np.median(levels[-len(rest) :])
     if usual <= 0:
         return 0
-    spread = 1.4826 * np.median(np.abs(levels[-len(rest) :] - usual))
+    spread = robust_sd(levels[-len(rest) :])
     clear, trace = (levels - usual > max(share * usual, count * spread) for share, count in (CLEAR, TRACE))
     return int(trace.argmin()) if clear[0] else 0

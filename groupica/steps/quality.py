@@ -14,12 +14,10 @@ from groupica.io.output import Output
 from groupica.io.tsv import write_matrix
 from groupica.linalg import Array
 from groupica.progress import log
-from groupica.stages.quality import misaligned, profile, temporal_snr
+from groupica.stages.quality import LOW_COVERAGE, misaligned, profile, temporal_snr
 from groupica.steps.job import Job
 from groupica.steps.reduced import ReducedStudy, Reduction
 from groupica.steps.study import Member
-
-LOW_COVERAGE = 0.9
 
 
 def volumes_file(member: Member) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from groupica.analysis.design import Comparison, Groups
-from groupica.analysis.statistics import Outcome, fit_features
+from groupica.analysis.statistics import ALPHA, Outcome, fit_features
 from groupica.analysis.variances import group_weights
 from groupica.config.schema import Statistics
 from groupica.errors import GroupICAError
@@ -26,7 +26,6 @@ from groupica.steps.covariates import Model
 from groupica.steps.fitted import Fitted
 from groupica.steps.write_maps import unshrunk_maps
 
-ALPHA = 0.05
 MAPS_IN_MEMORY = 64e6
 
 

@@ -44,11 +44,10 @@ def compare_orders(
             "`groupica orders` compares spatial ICA of temporally concatenated runs; this config has "
             "another model."
         )
-    if not all(str(order).isdecimal() and int(order) > 1 for order in split(orders)):
-        raise GroupICAError(
-            f"--orders: an order is a whole number of at least 2; got {listing(split(orders))}."
-        )
-    orders = [int(order) for order in split(orders)]
+    given = split(orders)
+    if not all(str(order).isdecimal() and int(order) > 1 for order in given):
+        raise GroupICAError(f"--orders: an order is a whole number of at least 2; got {listing(given)}.")
+    orders = [int(order) for order in given]
     with (
         started(_with_order(config, max(orders, default=2)), quiet) as start,
         locked(config.output) as output,

@@ -90,45 +90,37 @@ def test_an_atlas_that_nilearn_fetches(toy, tmp_path, monkeypatch):
     assert results.components["label"][match(blobs(), rows(results.maps))[0]].tolist() == list("abcd")
 
 
-@pytest.mark.parametrize(
-    ("ending", "text"),
-    [
-        ("csv", "id,name|3,C|2,B|1,A"),
-        ("csv", "index,name|0,Background|1,A|2,B|3,C"),
-        ("csv", "index,name|0,A|1,B|2,C"),
-        ("csv", "label,region|1,A|2,B|3,C"),
-        ("csv", "ROI Label,ROI Name|1,A|2,B|3,C"),
-        ("txt", "Background|A|B|C"),
-        ("txt", "0 Unknown 0 0 0 0|2 B 0 9 0 0|1 A 255 0 0 0|3 C 1 1 1 0"),
-    ],
-)
-def test_names_reach_the_right_regions(tmp_path, ending, text):
-    (tmp_path / f"atlas.{ending}").write_text(text.replace("|", "\n"))
-    assert read_region_names(tmp_path / "atlas.nii", [1, 2, 3]) == {
-        1: ("A", None),
-        2: ("B", None),
-        3: ("C", None),
-    }
+ONE_WORD_NAMES = [
+    ("csv", "id,name|3,C|2,B|1,A"),
+    ("csv", "index,name|0,Background|1,A|2,B|3,C"),
+    ("csv", "index,name|0,A|1,B|2,C"),
+    ("csv", "label,region|1,A|2,B|3,C"),
+    ("csv", "ROI Label,ROI Name|1,A|2,B|3,C"),
+    ("txt", "Background|A|B|C"),
+    ("txt", "0 Unknown 0 0 0 0|2 B 0 9 0 0|1 A 255 0 0 0|3 C 1 1 1 0"),
+]
+LONGER_NAMES = [
+    ("csv", "index,name|2,c c|0,a a|1,b"),
+    ("csv", "index,name|3.0,c c|1.0,a a|2.0,b"),
+    ("csv", "IC,name|3,c c|1,a a|2,b"),
+    ("csv", "No.,name|3,c c|1,a a|2,b"),
+    ("csv", "component,name|ic002,a a|ic003,b|ic007,c c"),
+    ("csv", "hemi,name|1,a a|1,b|2,c c"),
+    ("txt", '"1","a a",,|2,b,,|3,c c,,|,,'),
+    ("csv", "ROI name|a a|b|c c"),
+    ("txt", "My atlas|3;c c|1;a a|2;b"),
+]
 
 
 @pytest.mark.parametrize(
-    ("ending", "text"),
-    [
-        ("csv", "index,name|2,c c|0,a a|1,b"),
-        ("csv", "index,name|3.0,c c|1.0,a a|2.0,b"),
-        ("csv", "IC,name|3,c c|1,a a|2,b"),
-        ("csv", "No.,name|3,c c|1,a a|2,b"),
-        ("csv", "component,name|ic002,a a|ic003,b|ic007,c c"),
-        ("csv", "hemi,name|1,a a|1,b|2,c c"),
-        ("txt", '"1","a a",,|2,b,,|3,c c,,|,,'),
-        ("csv", "ROI name|a a|b|c c"),
-        ("txt", "My atlas|3;c c|1;a a|2;b"),
-    ],
+    ("ending", "text", "names"),
+    [(*case, ("A", "B", "C")) for case in ONE_WORD_NAMES]
+    + [(*case, ("a a", "b", "c c")) for case in LONGER_NAMES],
 )
-def test_names_follow_their_numbers_in_any_order(tmp_path, ending, text):
+def test_names_reach_the_right_regions(tmp_path, ending, text, names):
     (tmp_path / f"atlas.{ending}").write_text(text.replace("|", "\n"))
-    found = read_region_names(tmp_path / "atlas.nii", [1, 2, 3])
-    assert [found[k][0] for k in (1, 2, 3)] == ["a a", "b", "c c"]
+    expected = {region: (name, None) for region, name in enumerate(names, 1)}
+    assert read_region_names(tmp_path / "atlas.nii", [1, 2, 3]) == expected
 
 
 @pytest.mark.parametrize(
