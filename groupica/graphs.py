@@ -1,6 +1,7 @@
 """The few shapes of dask graph that the job needs. They keep memory bounded and sums in a fixed order."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,6 +10,18 @@ import dask
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Not in dask's config: a local cluster pickles that to start a worker, and no pool or client pickles.
+SCHEDULER: ContextVar[Callable[..., Any] | None] = ContextVar("scheduler", default=None)
+
+
+def compute(*delayed: Any) -> tuple[Any, ...]:
+    return dask.compute(*delayed, scheduler=SCHEDULER.get())
+
+
+def persist(*delayed: Any) -> tuple[Any, ...]:
+    """Computes, but leaves the results with the workers."""
+    return dask.persist(*delayed, scheduler=SCHEDULER.get())
+
 
 def task(function: Callable[..., Any], *arguments: Any) -> Any:
     """Binds arguments that dask need not search for more tasks. Call the result, with any delayed ones."""
@@ -16,11 +29,11 @@ def task(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def each(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    return list(dask.compute(*(task(function, item)() for item in items)))
+    return list(compute(*(task(function, item)() for item in items)))
 
 
 def fold(combine: Callable[..., Any], function: Callable[[Item], Result], items: Iterable[Item]) -> Result:
-    return tree_reduce(combine, [task(function, item)() for item in items]).compute()
+    return compute(tree_reduce(combine, [task(function, item)() for item in items]))[0]
 
 
 def tree_reduce(combine: Callable[[Any, Any], Any], parts: Sequence[Any]) -> Any:

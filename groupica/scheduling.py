@@ -9,13 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask
 import dask.multiprocessing
 import dask.threaded
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from groupica.errors import GroupICAError, listing
+from groupica.graphs import SCHEDULER
+from groupica.progress import log
 
 
 @contextmanager
@@ -53,7 +54,7 @@ def scheduled(scheduler: str, workers: int, client: Any = None) -> Iterator[None
             get = partial(dask.multiprocessing.get, pool=stack.enter_context(pool), chunksize=1)
         else:
             get = partial(dask.threaded.get, pool=stack.enter_context(ThreadPoolExecutor(workers)))
-        stack.enter_context(dask.config.set(scheduler=get))
+        stack.callback(SCHEDULER.reset, SCHEDULER.set(get))
         yield
 
 
@@ -70,9 +71,17 @@ def _keep_freed_memory() -> None:
     np.empty(31 * 2**20, np.uint8)
 
 
+def cluster_workers(client: Any) -> list[dict[str, Any]]:
+    """What the scheduler knows of each worker, once there is one."""
+    while not (workers := client.scheduler_info(-1)["workers"]):
+        log.info("Waiting for the cluster's first worker.")
+        client.submit(int, pure=False).result()  # an adaptive cluster starts none until it has a task
+    return list(workers.values())
+
+
 def require_shared(client: Any, paths: list[Path]) -> None:
     """Workers exchange large arrays through the files, so each must see them."""
-    client.wait_for_workers(1)
+    cluster_workers(client)
     for worker, missing in client.run(_missing, paths).items():
         if missing:
             raise GroupICAError(

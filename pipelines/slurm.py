@@ -17,8 +17,7 @@ def make_cluster(**site):
 
 
 def analyse(cluster, config):
-    with Client(cluster) as client:
-        client.wait_for_workers(1)
+    with Client(cluster):
         return groupica.run(config)
 
 

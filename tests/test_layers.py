@@ -15,7 +15,7 @@ ALLOWED = {
     "linalg": set(),
     "graphs": set(),
     "progress": set(),
-    "scheduling": {"errors"},
+    "scheduling": {"errors", "graphs", "progress"},
     "ica": {"errors", "linalg"},
     "stages": {"errors", "linalg", "graphs", "ica"},
     "analysis": NUMERICS,

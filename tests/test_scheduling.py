@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -10,17 +11,24 @@ from distributed import Client, LocalCluster, WorkerPlugin
 
 import groupica
 from groupica import GroupICAError
-from groupica.scheduling import require_shared, scheduled
+from groupica.config.schema import Compute
+from groupica.graphs import each
+from groupica.scheduling import cluster_client, require_shared, scheduled
 from groupica.stages.concatenate import Stack
 from groupica.stages.group_pca import group_pca
+from groupica.steps.budget import resources
 from groupica.steps.machine import available_memory
 from tests.helpers import command, rows
 
 
+def local_cluster(workers, **options):
+    quiet = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
+    return LocalCluster(n_workers=workers, threads_per_worker=1, **quiet, **options)
+
+
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as running:
+    with local_cluster(2) as running:
         yield running
 
 
@@ -39,19 +47,35 @@ def test_a_cluster_by_address_gives_the_threaded_result(toy, clean, cluster):
     assert_same(toy.run(compute={"scheduler": cluster.scheduler_address}), clean)
 
 
-def test_the_active_client_survives_a_killed_worker(toy, clean, cluster, tmp_path):
+def test_a_killed_worker_is_replaced_and_the_result_stands(toy, clean, tmp_path):
     marker = tmp_path / "killed"
 
     class Killer(WorkerPlugin):
         def transition(self, key, start, finish, **_):
-            if finish == "executing" and "write_subjects" in str(key) and not marker.exists():
-                marker.touch()
-                os.kill(os.getpid(), 9)
+            if finish == "executing" and "write_subjects" in str(key):
+                with suppress(FileExistsError):
+                    marker.touch(exist_ok=False)
+                    os.kill(os.getpid(), 9)
 
-    with Client(cluster) as client:
-        client.register_plugin(Killer(), name="killer")
+    with local_cluster(2) as cluster, Client(cluster) as client:
+        client.register_plugin(Killer())
         assert_same(toy.run(), clean)
+        client.wait_for_workers(2, timeout=30)
     assert marker.exists()
+
+
+def test_a_local_cluster_can_start_workers_beside_a_job_on_threads():
+    with local_cluster(0) as cluster, Client(cluster) as client, scheduled("threads", 2):
+        cluster.scale(1)
+        client.wait_for_workers(1, timeout=30)
+        assert each(lambda _: os.getpid(), range(2)) == [os.getpid()] * 2
+
+
+def test_an_adaptive_cluster_is_woken_and_its_worker_sets_the_budget(toy, clean):
+    with local_cluster(0, memory_limit="900MB") as cluster, Client(cluster) as client:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
+        assert resources(Compute(), client) == (900e6, 1)
+        assert_same(toy.run(), clean)
 
 
 def test_iterative_group_pca_on_a_cluster(cluster):
@@ -63,7 +87,7 @@ def test_iterative_group_pca_on_a_cluster(cluster):
     )
     with scheduled("threads", 2):
         expected = group_pca(stack, 5, exact=False)
-    with Client(cluster) as client, scheduled("threads", 2, client):
+    with cluster_client(cluster.scheduler_address) as client, scheduled("threads", 2, client):
         np.testing.assert_array_equal(group_pca(stack, 5, exact=False).white, expected.white)
 
 

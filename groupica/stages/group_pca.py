@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-import dask
 import numpy as np
 
 from groupica.errors import GroupICAError
-from groupica.graphs import tree_reduce
+from groupica.graphs import compute, task, tree_reduce
 from groupica.linalg import RANK_TOLERANCE, Array, inner, mix, principal_axes, skew_signs
 from groupica.stages import krylov
 from groupica.stages.concatenate import Stack
@@ -67,11 +66,11 @@ def _exact(stack: Stack, n_components: int) -> tuple[Array, Array, float, Array 
     """Through the Gram matrix of the stack's shorter side. If that is its rows, their axes come too."""
     wide = stack.shape[0] <= stack.shape[1]
     grams = stack.map_chunks(lambda chunk: inner(*[chunk if wide else chunk.T] * 2), axis=int(wide))
-    values, vectors, total = dask.delayed(_solve)(tree_reduce(np.add, grams), n_components).compute()
+    values, vectors, total = compute(task(_solve)(tree_reduce(np.add, grams), n_components))[0]
     if not wide:
         return vectors.T.astype(np.float32), values, total, None
     parts = stack.map_chunks(lambda chunk: mix(vectors.T, chunk), axis=1)
-    return np.concatenate(dask.compute(*parts), axis=1), values, total, vectors
+    return np.concatenate(compute(*parts), axis=1), values, total, vectors
 
 
 def _solve(gram: Array, n_components: int) -> tuple[Array, Array, float]:

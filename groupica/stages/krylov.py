@@ -6,10 +6,9 @@ Krylov step. The state stays with dask, so on a cluster it never visits the clie
 
 from dataclasses import dataclass
 
-import dask
 import numpy as np
 
-from groupica.graphs import tree_reduce
+from groupica.graphs import compute, persist, task, tree_reduce
 from groupica.linalg import RANK_TOLERANCE, Array, column_blocks, inner, mix, principal_axes, reciprocal
 from groupica.stages.concatenate import Stack
 
@@ -43,13 +42,13 @@ def leading_axes(stack: Stack, n_components: int) -> tuple[Array, Array, float, 
     size = block_size(n_components)
     sketches = stack.map_chunks(lambda chunk: _sketch(chunk, size))
     sketch = tree_reduce(lambda a, b: _merge(a, b, size), sketches)
-    state, total = dask.persist(dask.delayed(_start)(sketch), sketch.total)
+    state, total = persist(task(_start)(sketch), sketch.total)
     passes, residual = 1, np.inf
     while residual > RESIDUAL and passes < MAX_PASSES:
         product = tree_reduce(np.add, stack.map_chunks(_multiply, state.search))
-        state = dask.delayed(_extend)(state, product, n_components).persist()
-        passes, residual = passes + 1, state.residual.compute()
-    (axes, values), total = dask.compute(dask.delayed(_finish)(state, n_components), total)
+        (state,) = persist(task(_extend)(state, product, n_components))
+        passes, residual = passes + 1, compute(state.residual)[0]
+    (axes, values), total = compute(task(_finish)(state, n_components), total)
     return axes, values, total, passes, residual
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from groupica.config.schema import Compute, Config
 from groupica.errors import GroupICAError
+from groupica.scheduling import cluster_workers
 from groupica.stages.back_reconstruct import METHODS, shrinks
 from groupica.stages.concatenate import CHUNK_BYTES, MIN_CHUNKS
 from groupica.stages.group_pca import exact_is_cheaper
@@ -43,7 +44,7 @@ def resources(settings: Compute, client: Any = None) -> tuple[float, int]:
     memory = available_memory() if settings.memory == "auto" else int(settings.memory)
     if client is None:
         return memory, available_cores() if settings.workers == "auto" else int(settings.workers)
-    workers = client.scheduler_info(-1)["workers"].values()
+    workers = cluster_workers(client)
     shares = [worker["memory_limit"] / worker["nthreads"] for worker in workers if worker["memory_limit"]]
     return min(shares) if shares and settings.memory == "auto" else memory, 1
 
