@@ -78,6 +78,15 @@ def test_an_adaptive_cluster_is_woken_and_its_worker_sets_the_budget(toy, clean)
         assert_same(toy.run(), clean)
 
 
+def test_bad_input_is_refused_before_a_worker_is_asked_for(toy, tmp_path):
+    (template := tmp_path / "empty.nii").touch()
+    with local_cluster(0) as cluster, Client(cluster) as client:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=100)
+        with pytest.raises(GroupICAError, match="empty.nii"):
+            toy.run(ica={"template": str(template)})
+        assert not client.nthreads()
+
+
 def test_iterative_group_pca_on_a_cluster(cluster):
     stack = Stack(
         list(

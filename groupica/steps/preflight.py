@@ -62,6 +62,8 @@ def preflight(config: Config, client: Any = None) -> Checked:
     with problems.collect():
         if config.analysis.labels:
             read_atlas(config.analysis.labels, sparse, config.analysis.label_names)
+    if client and problems.messages:  # planning may wait in a cluster's queue
+        return checked
     with problems.collect():
         rule = config.group_pca.n_components
         order = checked.template_size or (rule if isinstance(rule, int) else GUESSED_ORDER)
