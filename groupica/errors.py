@@ -65,3 +65,10 @@ def value_range(values: Collection[float]) -> str:
 def in_words(items: Sequence[str]) -> str:
     """Such as "a, b and c"."""
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 run" or "1,200 runs"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"

@@ -11,11 +11,12 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from groupica.errors import counted
 from groupica.figures.brain import canvas_for
 from groupica.figures.canvases.canvas import View
 from groupica.figures.canvases.slices import Slices, Volume, brightness
 from groupica.figures.sheet import MARGIN, Box, Sheet
-from groupica.figures.style import BLUE, COLUMN, GREY, ORANGE, PAGE, PALE, counted, new_panels, styled
+from groupica.figures.style import BLUE, COLUMN, GREY, ORANGE, PAGE, PALE, new_panels, styled
 from groupica.ica.stability import RELIABLE
 from groupica.images.headers import open_scan
 from groupica.images.space import Space

@@ -119,7 +119,3 @@ def nth_colour(position: int) -> str:
 
 def number(value: float, form: str = ".3g") -> str:
     return format(value, f"z{form}").replace("-", "\N{MINUS SIGN}")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

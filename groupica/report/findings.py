@@ -3,7 +3,8 @@
 from typing import Any
 
 from groupica.analysis.statistics import ALPHA
-from groupica.figures.style import counted, number
+from groupica.errors import counted
+from groupica.figures.style import number
 from groupica.figures.tested.clusters import place_of, significant_maps
 from groupica.figures.tested.tables import contrast_title, is_significant, tests_of
 from groupica.figures.tested.values import Finding, findings

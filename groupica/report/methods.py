@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
-from groupica.errors import in_words, value_range
+from groupica.errors import counted, in_words, value_range
 from groupica.sections.scans import describe_band
 from groupica.stages.back_reconstruct import METHODS
 from groupica.store.stored_results import StoredResults
@@ -44,13 +44,13 @@ def _data(results: StoredResults) -> Iterator[str]:
     tr = f", at a TR of {value_range(timed)} s" if len(timed) else ""
     yield (
         f"Group independent component analysis (ICA) was run with groupica {results.version} on "
-        f"{_count(len(used), 'run')} "
-        f"of {_count(used['sub'].nunique(), 'subject')}, with {value_range(used['volumes'])} volumes "
+        f"{counted(len(used), 'run')} "
+        f"of {counted(used['sub'].nunique(), 'subject')}, with {value_range(used['volumes'])} volumes "
         f"used per run{tr}."
     )
     excluded = len(results.runs) - len(used)
     if excluded:
-        yield f"{_count(excluded, 'further run')} {'were' if excluded > 1 else 'was'} excluded."
+        yield f"{counted(excluded, 'further run')} {'were' if excluded > 1 else 'was'} excluded."
     if used["dropped"].any():
         yield f"{value_range(used['dropped'])} initial volumes were discarded per run."
     if record.resampled:
@@ -87,10 +87,6 @@ def _cleaning(results: StoredResults) -> Iterator[str]:
     if used["censored"].any():
         yield f"Censoring removed {value_range(used['censored'])} volumes per run."
     yield f"{NORMALIZATIONS[cleaning['normalize']]}."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def _decomposition(results: StoredResults) -> Iterator[str]:

@@ -8,9 +8,9 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from groupica.analysis.statistics import ALPHA
+from groupica.errors import counted
 from groupica.figures.brain import canvas_for, group_maps
 from groupica.figures.quality import outliers, run_measures, stability_over
-from groupica.figures.style import counted
 from groupica.files.keys import key_of
 from groupica.ica.stability import RELIABLE
 from groupica.report.findings import model_section

@@ -11,6 +11,7 @@ from matplotlib.patches import Wedge
 
 from groupica.analysis.naming import ARTEFACT
 from groupica.analysis.statistics import ALPHA
+from groupica.errors import counted
 from groupica.figures.brain import (
     UNLABELLED,
     Choice,
@@ -24,7 +25,7 @@ from groupica.figures.brain import (
 from groupica.figures.canvases.canvas import Scale
 from groupica.figures.matrix import as_matrix, paired, round_limit
 from groupica.figures.sheet import MARGIN, Box, Sheet, spread, text_width
-from groupica.figures.style import GREY, INK, PAGE, PALE, WARM_COOL, colour_map, counted, styled
+from groupica.figures.style import GREY, INK, PAGE, PALE, WARM_COOL, colour_map, styled
 from groupica.figures.tested.tables import (
     CORRECTIONS,
     contrast_title,

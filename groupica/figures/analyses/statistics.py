@@ -10,13 +10,14 @@ from matplotlib.colors import Colormap
 from matplotlib.figure import Figure
 
 from groupica.analysis.statistics import ALPHA
+from groupica.errors import counted
 from groupica.figures.analyses.effects import effects
 from groupica.figures.brain import Choice, canvas_for, choose, cut_count, views_of
 from groupica.figures.canvases.canvas import CAPTION, Canvas, Scale, View
 from groupica.figures.canvases.slices import Slices
 from groupica.figures.matrix import FOOTER, MatrixLayout, as_matrix, draw_footer, paired, round_limit
 from groupica.figures.sheet import MARGIN, Box, Sheet
-from groupica.figures.style import COLD_HOT, DIVERGING, GREY, INK, PAGE, colour_map, counted, number, styled
+from groupica.figures.style import COLD_HOT, DIVERGING, GREY, INK, PAGE, colour_map, number, styled
 from groupica.figures.tested.clusters import SignificantMap, place_of, significant_maps
 from groupica.figures.tested.tables import (
     Row,
