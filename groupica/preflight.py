@@ -18,6 +18,7 @@ from groupica.workflow import index
 from groupica.workflow.analyses import plan_analyses
 from groupica.workflow.back_reconstruct import run_files
 from groupica.workflow.budget import make_plan, study_sizes
+from groupica.workflow.loading.copies import with_copies
 from groupica.workflow.model import Model
 from groupica.workflow.models import model_of
 from groupica.workflow.models.without_scans import ModelWithoutScans
@@ -71,6 +72,9 @@ def preflight(config: Config, client: Any = None) -> Checked:
             later.append(Need(PLOTTING + 3 * sizes.maps + 4.0 * study.grid.size * sizes.order))
         checked.plan = make_plan(model, sizes, later, client)
         _check_disk(config.output, checked.plan.disk)
+        checked.plan = with_copies(
+            checked.plan, config.compute, study, sizes.voxels, _existing(config.output)
+        )
     return checked
 
 

@@ -7,7 +7,7 @@ import pytest
 import groupica
 from groupica.analysis import connectivity, spectra
 from groupica.ica.stability import icasso, similarity_of
-from groupica.stages.clean import butterworth_matrix, cleaning_operator
+from groupica.stages.clean import Band, cleaning_operator
 from groupica.stages.concatenate import Stack
 from groupica.stages.group_pca import group_pca
 from groupica.stages.order import mdl_curve
@@ -114,7 +114,7 @@ def test_stability_index():
 @pytest.mark.parametrize("i", range(5))
 def test_filter_fnc_and_spectra(i):
     reference, sub = np.load(GIFT / "postprocess.npz"), f"sub{SUBJECTS[i]}"
-    filtered = butterworth_matrix(80, 2.0, None, 0.15) @ reference[f"{sub}_despiked"]
+    filtered = Band(2.0, None, 0.15).filter(reference[f"{sub}_despiked"])
     # The two pad the ends by 18 and by 15 samples, so they are the same only away from the ends.
     np.testing.assert_allclose(filtered[25:-25], reference[f"{sub}_filtered"][25:-25], atol=1e-5)
     assert paired_r(filtered.T, reference[f"{sub}_filtered"].T).min() > 0.99999

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -66,7 +67,48 @@ def test_a_template_is_fitted_in_one_read_of_each_run(toy, clean, reads):
     shutil.rmtree(toy.root.parent / "out/cache/estimates")
     next((toy.root.parent / "out/sub-02").rglob("*_components.nii.gz")).unlink()
     np.testing.assert_allclose(rows(toy.run(**settings).subject_maps(sub="02")), first, atol=1e-5)
-    assert reads[4:] == ["02"]
+    assert len(reads) == 4
+
+
+@pytest.mark.parametrize("method", ["dual_regression", "gig_ica", "bayes"])
+def test_no_image_is_read_twice_and_the_copies_change_no_result(toy, reads, method):
+    settings = {"back_reconstruction": {"method": method}, "group_pca": {"n_components": 3}}
+    toy.run(preprocess={"normalize": "intensity"})
+    from_copies = toy.run(**settings)
+    assert sorted(reads) == ["01", "02", "03", "04"]
+    without = toy.run("without", compute={"copies": "none"}, **settings)
+    assert not (without.path / "cache/cleaned").exists()
+    np.testing.assert_array_equal(
+        rows(from_copies.subject_maps(sub="02")), rows(without.subject_maps(sub="02"))
+    )
+
+
+def test_a_copy_follows_the_cleaning_and_a_damaged_one_is_made_again(toy, reads):
+    toy.run()
+    results = toy.run(preprocess={"detrend": True})
+    assert len(reads) == 8
+    (copy,) = results.path.glob("cache/cleaned/sub-02*.i16")
+    copy.write_bytes(copy.read_bytes()[::-1])
+    toy.run(preprocess={"detrend": True}, group_pca={"n_components": 3})
+    assert reads[8:] == ["02"]
+
+
+def test_a_study_does_without_copies_where_the_disk_is_short(toy, monkeypatch):
+    config = {
+        "input": {"bids": toy.root},
+        "output": toy.root.parent / "out",
+        "group_pca": {"n_components": 4},
+    }
+    plan = groupica.check(config).plan
+    free = plan.disk + plan.copies / 2
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free))
+    assert groupica.check(config).plan.disk == pytest.approx(plan.disk - plan.copies)
+    assert not (groupica.run(config | {"report": False}).path / "cache/cleaned").exists()
+    results = groupica.run(
+        config | {"report": False, "compute": {"copies": "1GB"}, "output": toy.root.parent / "o"}
+    )
+    used = sum(path.stat().st_size for path in results.path.glob("cache/cleaned/*"))
+    assert used == pytest.approx(plan.copies, rel=0.1)
 
 
 def test_the_estimator_reads_its_images_once_and_clears_up(toy, tmp_path, reads):
@@ -191,6 +233,7 @@ def test_results_outlive_their_cache_inputs_and_place(toy, tmp_path, reads):
     before = contents(results.path)
     (results.path / "cache/reduced/mine.txt").write_text("mine")
     next(results.path.glob("cache/reduced/sub-02*data.f32")).write_bytes(b"cut")
+    shutil.rmtree(results.path / "cache/cleaned")
     reads.clear()
     assert contents(toy.run().path) == before
     assert reads == ["02"]

@@ -48,6 +48,7 @@ class Plan:
     memory: float  # the expected peak
     least_memory: float
     disk: float = 0
+    copies: float = 0  # the part of that which holds copies of the cleaned runs; 0 if none are kept
     scheduler: str = "threads"
 
 

@@ -190,6 +190,12 @@ def _bytes(value: Any) -> Any:
     return int(size)
 
 
+def _bytes_or_none(value: Any) -> Any:
+    if _shown(value).strip().lower() in ("0", "none", "no", "off", "false"):
+        return 0
+    return _bytes(value)
+
+
 def switch(auto: Any = None) -> BeforeValidator:
     """For a section that `true` turns on with its defaults, and `false` turns off."""
 
@@ -215,4 +221,5 @@ Patterns = Annotated[
 ]
 RunTable = Annotated[Path | list[dict[str, str]], BeforeValidator(_run_table)]
 Bytes = Annotated[int | str, BeforeValidator(_bytes)]
+BytesOrNone = Annotated[int | str, BeforeValidator(_bytes_or_none)]
 Frequency = Annotated[float, number(low=1e-6, high=50)]

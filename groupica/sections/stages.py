@@ -15,7 +15,7 @@ from pydantic import (
 from groupica.ica.solution import MAX_ITER, Option, Options
 from groupica.ica.solvers import SOLVERS
 from groupica.images.headers import MAX_VOLUMES
-from groupica.sections.fields import NAMED_ATLASES, Bytes, Section, location, number, one_of
+from groupica.sections.fields import NAMED_ATLASES, Bytes, BytesOrNone, Section, location, number, one_of
 from groupica.sections.scans import Preprocess
 from groupica.stages.back_reconstruct import METHODS
 from groupica.stages.subject_pca import PARTIAL
@@ -97,6 +97,7 @@ class BackReconstruction(Section):
 class Compute(Section):
     workers: Annotated[int | str, number("auto", low=1, high=1024, whole=True)] = "auto"
     memory: Bytes = "auto"
+    copies: BytesOrNone = "auto"
     scheduler: str = "threads"
 
     @field_validator("scheduler")

@@ -1,14 +1,96 @@
-"""Temporal cleaning. Every step is linear, so together they are one (T, T) operator."""
+"""Temporal cleaning: a filter, if there is one, and then a regression. Together they are one operator."""
 
-from functools import lru_cache
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
 
 import numpy as np
 
-from groupica.linalg import Array, column_basis
+from groupica.linalg import Array, column_basis, mix, spans
 
 FILTER_ORDER = 5
 LONGEST_SPLINE = 6  # censored volumes in a row
 MIN_GAIN = 0.1  # a direction that a filter weakens more than this no longer counts toward the rank
+LONGEST_MATRIX = 1500  # volumes; up to here a filter is cheaper as a (T, T) matrix than as a recursion
+
+
+@dataclass(frozen=True)
+class Band:
+    """A zero-phase, fifth-order Butterworth filter with odd padding. Its edges are in Hz."""
+
+    tr: float
+    high_pass: float | None
+    low_pass: float | None
+
+    def filter(self, values: Array) -> Array:
+        from scipy.signal import butter, sosfiltfilt
+
+        edges = [edge for edge in (self.high_pass, self.low_pass) if edge]
+        kind = "highpass" if self.high_pass else "lowpass"
+        if len(edges) == 2:
+            kind = "bandpass"
+        sections = butter(FILTER_ORDER, np.squeeze(edges), kind, output="sos", fs=1 / self.tr)
+        padding = min(3 * (FILTER_ORDER * len(edges) + 1), len(values) - 1)
+        return sosfiltfilt(sections, values, axis=0, padlen=padding)
+
+
+@dataclass(frozen=True, eq=False)
+class Cleaning:
+    """`cleaning @ values` cleans and demeans (T, columns), and `np.asarray` gives it as a (T, T) matrix."""
+
+    offsets: Array  # of the volumes, from the first
+    band: Band | None
+    detrend: bool
+    confounds: Array  # (T, k), as they were given
+    removed: Array  # (T, k): an orthonormal basis of what is regressed out after the filter
+
+    @classmethod
+    def of(cls, frames: Array, band: Band | None, detrend: bool, confounds: Array) -> "Cleaning":
+        offsets = np.asarray(frames) - frames[0]
+        fixed = column_basis(trend(offsets) if detrend and not band else np.ones((len(offsets), 1)))
+        if not confounds.size:
+            return cls(offsets, band, detrend, confounds, fixed)
+        cleaned = cls(offsets, band, detrend, confounds, fixed) @ (confounds - confounds.mean(axis=0))
+        # A constant column, or one that is already gone, leaves only rounding error to regress.
+        real = np.linalg.norm(cleaned, axis=0) > 1e-10 * np.linalg.norm(confounds, axis=0)
+        return cls(offsets, band, detrend, confounds, column_basis(np.c_[fixed, cleaned[:, real]]))
+
+    def __matmul__(self, values: Array) -> Array:
+        """Single precision stays single."""
+        dtype = np.result_type(values, np.float32)
+        if self.band:
+            filled = _interpolated(self.offsets, values - values.mean(axis=0))
+            if self.detrend:
+                filled = remove_span(filled, trend(np.arange(len(filled))))
+            values = self.band.filter(filled)[self.offsets]
+        values = values.astype(dtype, copy=False)
+        fitted = mix(self.removed, mix(self.removed.T, values))
+        return np.subtract(values, fitted, out=fitted)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self @ np.eye(len(self.offsets)), dtype)
+
+    def for_voxels(self) -> "Cleaning | Array":
+        """In the form that is quickest to apply to very many columns."""
+        if self.band and len(self.offsets) <= LONGEST_MATRIX:
+            return np.asarray(self, np.float32)
+        return self
+
+    def rank(self) -> int:
+        """How many directions in time are left."""
+        length = len(self.offsets)
+        if not self.band:
+            return length - self.removed.shape[1]
+        count = ceil(length / LONGEST_MATRIX)
+        if count == 1:
+            matrix = np.asarray(self)
+            return int((np.linalg.eigvalsh(matrix @ matrix.T) > MIN_GAIN**2).sum())
+        # That costs the cube of the length, so a long run counts by stretches that share out its confounds.
+        stretches = enumerate(spans(length, ceil(length / count)))
+        return sum(
+            Cleaning.of(self.offsets[rows], self.band, self.detrend, self.confounds[rows, i::count]).rank()
+            for i, rows in stretches
+        )
 
 
 def cleaning_operator(
@@ -19,33 +101,19 @@ def cleaning_operator(
     high_pass: float | None = None,
     low_pass: float | None = None,
     tr: float | None = None,
-) -> Array:
-    """The matrix that cleans and demeans the volumes acquired at `frames`, in nilearn's order.
+) -> Cleaning:
+    """What cleans and demeans the volumes acquired at `frames`, in nilearn's order. Apply it with `@`.
 
     Censored volumes are those missing from `frames`. A filter interpolates across them, and the
     confounds, one row a frame, are detrended and filtered like the data before they are regressed out.
     """
-    offsets = np.asarray(frames) - frames[0]
-    operator = np.eye(len(offsets)) - 1 / len(offsets)
+    band = None
     if high_pass or low_pass:
         assert tr, "a filter needs the repetition time"
-        filled = _interpolation(offsets) @ operator
-        if detrend:
-            filled = remove_span(filled, trend(np.arange(len(filled))))
-        operator = butterworth_matrix(len(filled), tr, high_pass, low_pass)[offsets] @ filled
-        operator -= operator.mean(axis=0)
-    elif detrend:
-        operator = remove_span(operator, trend(offsets))
-    if confounds is not None and confounds.size:
-        cleaned = operator @ confounds
-        # A constant column, or one that is already gone, leaves only rounding error to regress.
-        real = np.linalg.norm(cleaned, axis=0) > 1e-10 * np.linalg.norm(confounds, axis=0)
-        operator = remove_span(operator, cleaned[:, real])
-    return operator
-
-
-def operator_rank(operator: Array) -> int:
-    return int((np.linalg.eigvalsh(operator @ operator.T) > MIN_GAIN**2).sum())
+        band = Band(tr, high_pass, low_pass)
+    if confounds is None:
+        confounds = np.empty((len(frames), 0))
+    return Cleaning.of(frames, band, detrend, np.asarray(confounds, np.float64))
 
 
 def trend(times: Array) -> Array:
@@ -57,26 +125,18 @@ def remove_span(values: Array, regressors: Array) -> Array:
     return values - basis @ (basis.T @ values)
 
 
-def _interpolation(offsets: Array) -> Array:
+def _interpolated(offsets: Array, values: Array) -> Array:
     """From the kept volumes to all volumes between the first and the last, by cubic splines."""
     if offsets[-1] + 1 == len(offsets):
-        return np.eye(len(offsets))
+        return values
     from scipy.interpolate import CubicSpline, make_interp_spline
 
-    every, identity = np.arange(offsets[-1] + 1), np.eye(len(offsets))
-    in_long_gap = np.r_[0, np.diff(offsets) - 1][np.searchsorted(offsets, every)] > LONGEST_SPLINE
+    missing = np.setdiff1d(np.arange(offsets[-1]), offsets)
+    in_long_gap = np.diff(offsets)[np.searchsorted(offsets, missing) - 1] - 1 > LONGEST_SPLINE
+    short, long = missing[~in_long_gap], missing[in_long_gap]
+    filled = np.empty((offsets[-1] + 1, *values.shape[1:]))
+    filled[offsets] = values
+    filled[short] = CubicSpline(offsets, values)(short)
     # Across a long gap a spline overshoots by many times the noise, and a filter would spread that.
-    straight = make_interp_spline(offsets, identity, k=1)(every)
-    return np.where(in_long_gap[:, None], straight, CubicSpline(offsets, identity)(every))
-
-
-@lru_cache(maxsize=2)
-def butterworth_matrix(length: int, tr: float, high_pass: float | None, low_pass: float | None) -> Array:
-    """A zero-phase, fifth-order Butterworth filter with odd padding."""
-    from scipy.signal import butter, sosfiltfilt
-
-    edges = [edge for edge in (high_pass, low_pass) if edge]
-    kind = "bandpass" if len(edges) == 2 else "highpass" if high_pass else "lowpass"
-    sections = butter(FILTER_ORDER, np.squeeze(edges), kind, output="sos", fs=1 / tr)
-    padding = min(3 * (FILTER_ORDER * len(edges) + 1), length - 1)
-    return np.ascontiguousarray(sosfiltfilt(sections, np.eye(length), padlen=padding).T)
+    filled[long] = make_interp_spline(offsets, values, k=1)(long)
+    return filled

@@ -1,51 +1,54 @@
 """Weights that keep a run's noisiest voxels, at edges and in CSF, from taking the group's components."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from groupica.linalg import Array, Matrix, column_blocks, inner, mix, principal_axes, reciprocal
+from groupica.linalg import Array, column_blocks, inner, mix, reciprocal
+from groupica.stages.long_runs import SAMPLED_VOXELS, sample_axes
 from groupica.stages.preprocess import Series
 
 SIGNALS = 30  # components that count as structure; what they leave is the noise
-SAMPLED_VOXELS = 6000  # enough to find their time courses
 QUIETEST = 0.1  # of the typical noise, so that a voxel with next to none cannot dominate
 
 
-def noise_weights(series: Series, rank: int) -> Array:
-    """(V,): one over the square root of each voxel's noise SD, scaled to keep the run's total variance.
+def weigh_by_noise(series: Series, rank: int | None) -> tuple[Series, Array]:
+    """Multiplies each voxel, in place, by one over the square root of its noise SD. Also gives those weights.
 
-    The SD itself would make the noise even, but the maps then repeat less well in other subjects.
+    They keep the run's total variance. The SD itself would make the noise even, but the maps then repeat
+    less well in other subjects. `rank` is what cleaning left.
     """
-    covered = series.baseline.covered
-    centred = _Weighted(series, covered.astype(np.float32))
-    blocks, step = column_blocks(series.data), max(1, int(covered.sum()) // SAMPLED_VOXELS)
-    gram = np.zeros((centred.shape[0], centred.shape[0]))
-    for block in blocks:
-        sample = series.data[:, block][:, ::step][:, covered[block][::step]] - centred.offsets
-        sample *= reciprocal(np.linalg.norm(sample, axis=0))
-        gram += sample @ sample.T
-    signals = principal_axes(gram, 1e-6, max(1, min(SIGNALS, rank // 3)))[1].T
-
+    data, covered = series.data, series.baseline.covered
+    signals, offsets = _signals(series, rank), series.baseline.global_signal[:, None].astype(np.float32)
     total, explained = np.zeros((2, len(covered)))
-    for block in blocks:
-        part = centred[:, block]
+    for block in column_blocks(data):
+        part = data[:, block]
+        part -= offsets
         fitted = mix(signals, part)
-        total[block], explained[block] = (
-            np.einsum("tv,tv->v", part, part),
-            np.einsum("kv,kv->v", fitted, fitted),
-        )
+        total[block] = np.einsum("tv,tv->v", part, part) * covered[block]
+        explained[block] = np.einsum("kv,kv->v", fitted, fitted)
+        data[:, block] = part
     noise = np.maximum(total - explained, 1e-4 * total.mean())  # below this it is rounding error
     noise = np.maximum(noise, QUIETEST**2 * np.median(noise[covered]))
     weights = covered * noise**-0.25
-    return (weights * np.sqrt(total.sum() / (total @ weights**2))).astype(np.float32)
+    weights = (weights * np.sqrt(total.sum() / (total @ weights**2))).astype(np.float32)
+
+    sums = np.zeros(data.shape[0])
+    for block in column_blocks(data):
+        part = data[:, block]
+        sums += part @ weights[block]
+        part *= weights[block]
+        data[:, block] = part
+    return replace(series, baseline=replace(series.baseline, global_signal=sums / covered.sum())), weights
 
 
-def weighted(series: Series, weights: Array) -> Series:
-    """The run with each voxel multiplied by its weight. It shares the run's data, and copies none."""
-    means = series.against(weights[None])[:, 0] / series.baseline.covered.sum()
-    return Series(_Weighted(series, weights), replace(series.baseline, global_signal=means), series.precision)
+def _signals(series: Series, rank: int | None) -> Array:
+    """(k, T): the leading time courses of the run with its voxels given equal variance."""
+    sample = series.sample(SAMPLED_VOXELS)
+    sample *= reciprocal(np.linalg.norm(sample, axis=0))
+    # A run of low rank must keep most of it as noise.
+    vectors = sample_axes(sample, 3 * SIGNALS, rank)[1]
+    return vectors[:, : max(1, min(SIGNALS, vectors.shape[1] // 3))].T
 
 
 def unweighted(rows: Array, weights: Array) -> Array:
@@ -54,27 +57,3 @@ def unweighted(rows: Array, weights: Array) -> Array:
     restored = rows * inverse
     restored -= mix(inner(rows, inverse[None]) / inverse.sum(dtype=np.float64), inverse[None])
     return restored
-
-
-@dataclass(frozen=True)
-class _Weighted(Matrix):
-    """A run's centred volumes times the weights, worked out for each block of columns as it is read."""
-
-    series: Series
-    weights: Array
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.series.data.shape
-
-    @property
-    def offsets(self) -> Array:
-        return self.series.baseline.global_signal[:, None].astype(np.float32)
-
-    def __getitem__(self, index: Any) -> Array:
-        part = self.series.data[index] - self.offsets
-        part *= self.weights[index[1]]
-        return part
-
-    def __setitem__(self, index: Any, value: Array) -> None:
-        raise TypeError("a weighted run is only read")

@@ -6,6 +6,7 @@ import numpy as np
 
 from groupica.errors import GroupICAError
 from groupica.linalg import Array, Matrix, column_blocks, reciprocal
+from groupica.stages.clean import Cleaning
 from groupica.stages.screening.mask import has_baseline
 
 MIN_COVERAGE = 0.5
@@ -36,6 +37,7 @@ class Series:
     data: Matrix
     baseline: Baseline
     precision: np.dtype  # what its Gram matrix needs
+    fluctuation: float  # total variance about each voxel's mean
 
     def gram(self) -> Array:
         """The (T, T) covariance between volumes."""
@@ -58,6 +60,15 @@ class Series:
             result[: len(weights), block] = part
         return result
 
+    def sample(self, voxels: int) -> Array:
+        """(T, about that many): covered voxels from all over the mask, centred like the rest."""
+        covered = self.baseline.covered
+        step = max(1, int(covered.sum()) // voxels)
+        parts = [
+            self.data[:, block][:, ::step][:, covered[block][::step]] for block in column_blocks(self.data)
+        ]
+        return np.concatenate(parts, axis=1) - self.baseline.global_signal[:, None].astype(np.float32)
+
     def against(self, maps: Array) -> Array:
         """X @ maps.T: (k, V) to (T, k)."""
         total = -np.outer(self.baseline.global_signal, maps @ self.baseline.covered.astype(np.float32))
@@ -66,14 +77,16 @@ class Series:
         return total
 
 
-def preprocess(data: Matrix, operator: Array | None = None, normalize: str = "voxel_mean") -> Series:
+def preprocess(
+    data: Matrix, operator: Cleaning | Array | None = None, normalize: str = "voxel_mean"
+) -> Series:
     """Clean and normalise one run, in place.
 
     Parameters
     ----------
     data : float32 array of shape (volumes, voxels)
         The run. It is overwritten. A voxel that is constant, or ever not finite, becomes 0.
-    operator : array of shape (volumes, volumes), optional
+    operator : Cleaning, or array of shape (volumes, volumes), optional
         Temporal cleaning, from `groupica.stages.clean.cleaning_operator`. For "variance" it should detrend.
     normalize : {"voxel_mean", "timepoint_mean", "intensity", "variance", "noise"}, default "voxel_mean"
         Remove each voxel's mean; keep it; scale it to 100; or give each voxel unit variance. "noise" is
@@ -90,29 +103,22 @@ def preprocess(data: Matrix, operator: Array | None = None, normalize: str = "vo
     >>> round(float(run.baseline.mean.mean()))
     1000
     """
+    return normalized(data, *clean_voxels(data, operator), normalize)
+
+
+def clean_voxels(data: Matrix, operator: Cleaning | Array | None) -> tuple[Array, Array]:
+    """Demeans and cleans a run in place. Returns each voxel's mean and standard deviation before that."""
     volumes, voxels = data.shape
-    mean, sd, gain = np.zeros(voxels, np.float32), np.zeros(voxels, np.float32), np.ones(voxels, np.float32)
-    totals, blank = np.zeros(volumes), np.arange(volumes)
-    operator = None if operator is None else operator.astype(np.float32)
+    mean, sd = np.zeros((2, voxels), np.float32)
+    blank = np.arange(volumes)
+    if isinstance(operator, Cleaning):
+        operator = operator.for_voxels()
     for block in column_blocks(data):
         part = data[:, block]
         for columns in (part[:, ::64], part):  # a few voxels clear most volumes
             blank = blank[~(np.abs(columns[blank]) > 0).any(axis=1)]
         mean[block], sd[block] = _demean(part)
-        if operator is not None:
-            part = operator @ part
-        if normalize == "timepoint_mean":
-            part += mean[block]
-        elif normalize == "intensity":
-            gain[block] = 100 * reciprocal(mean[block] * (mean[block] > sd[block]))
-            part *= gain[block]
-        elif normalize == "variance":
-            left = _sd(part)
-            gain[block] = reciprocal(left * (left > 1e-5 * sd[block]))
-            part *= gain[block]
-        # With the mean image in the data, float32 sums would swamp the fluctuations.
-        totals += part @ np.ones(part.shape[1], np.float64 if normalize == "timepoint_mean" else np.float32)
-        data[:, block] = part
+        data[:, block] = part if operator is None else operator @ part
 
     covered = np.count_nonzero(sd)
     # In data without its mean, a volume of zeros is one that was regressed out, and harmless.
@@ -123,10 +129,37 @@ def preprocess(data: Matrix, operator: Array | None = None, normalize: str = "vo
             f"it has changing, finite data in only {covered / voxels:.0%} of the mask. "
             "Check the run's alignment and `input.mask`."
         )
+    return mean, sd
+
+
+def normalized(data: Matrix, mean: Array, sd: Array, normalize: str) -> Series:
+    """Normalises, in place, a run that `clean_voxels` has been through."""
+    volumes, voxels = data.shape
+    # With the mean image in the data, float32 sums would swamp the fluctuations.
+    precision = np.dtype(np.float64 if normalize == "timepoint_mean" else np.float32)
+    gain, totals, squares = np.ones(voxels, np.float32), np.zeros(volumes), 0.0
+    for block in column_blocks(data):
+        part = data[:, block]
+        if normalize == "intensity":
+            gain[block] = 100 * reciprocal(mean[block] * (mean[block] > sd[block]))
+        elif normalize == "variance":
+            left = _sd(part)
+            gain[block] = reciprocal(left * (left > 1e-5 * sd[block]))
+        if normalize in ("intensity", "variance"):
+            part *= gain[block]
+        squares += np.vecdot(part, part).sum(dtype=np.float64)
+        if normalize == "timepoint_mean":
+            part += mean[block]
+        totals += part @ np.ones(part.shape[1], precision)
+        if normalize not in ("voxel_mean", "noise"):
+            data[:, block] = part
+
+    covered = np.count_nonzero(sd)
     baseline = Baseline(mean, sd, gain, totals / covered)
     if normalize == "intensity":
         baseline.require_mean("`preprocess.normalize: intensity`")
-    return Series(data, baseline, np.dtype(np.float64 if normalize == "timepoint_mean" else np.float32))
+    fluctuation = (squares - covered * volumes * baseline.global_signal.var()) / (voxels - 1)
+    return Series(data, baseline, precision, float(fluctuation))
 
 
 def _demean(part: Array) -> tuple[Array, Array]:

@@ -1,30 +1,50 @@
-"""Subject PCA, through the (T, T) Gram matrix."""
+"""Subject PCA, through the (T, T) Gram matrix or, for a long run, within the span of its leading axes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from groupica.linalg import RANK_TOLERANCE, Array, principal_axes
+from groupica.linalg import RANK_TOLERANCE, Array, inner, mix, principal_axes
+from groupica.stages.long_runs import is_long, run_span, sample_axes
 from groupica.stages.noise_weights import unweighted
 from groupica.stages.preprocess import Series
 
 PARTIAL = "partial"
+GLIMPSED_VOXELS = 2000
+ROUNDING = 1e-7  # of a volume's variance; storing a run in 16 bits adds about a hundredth of this
 PARTIAL_POWER = 0.25  # partial whitening leaves a component's variance at its eigenvalue to this power
 
 
 @dataclass(frozen=True)
 class Axes:
-    """A run's principal axes in time. There are as many as its rank."""
+    """A run's principal axes in time: all of them, or the leading ones."""
 
-    eigenvalues: Array  # (rank,) descending
-    vectors: Array  # (T, rank)
+    eigenvalues: Array  # (k,) descending
+    vectors: Array  # (T, k)
     fluctuation: float  # total variance about each voxel's mean
+    further: int = 0  # axes that the run has beyond these
+    projection: "Projection | None" = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.eigenvalues) + self.further
 
     def whitener(self, n_components: int | None = None) -> Array:
         return (self.vectors / np.sqrt(self.eigenvalues))[:, :n_components].T
 
     def leading(self, count: int | None) -> "Axes":
-        return Axes(self.eigenvalues[:count], self.vectors[:, :count], self.fluctuation)
+        values = self.eigenvalues[:count]
+        return replace(
+            self, eigenvalues=values, vectors=self.vectors[:, :count], further=self.rank - len(values)
+        )
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The run within a span that holds its axes, where finding them took that anyway."""
+
+    span: Array  # (k, T), orthonormal
+    data: Array  # (k, V)
 
 
 @dataclass(frozen=True)
@@ -41,7 +61,7 @@ class PrincipalComponents:
         return PrincipalComponents(unweighted(self.data, self.weights), self.basis)
 
 
-def temporal_axes(series: Series, rank: int | None = None) -> Axes:
+def temporal_axes(series: Series, rank: int | None = None, most: int | None = None) -> Axes:
     """Find a run's principal axes in time.
 
     Parameters
@@ -49,13 +69,16 @@ def temporal_axes(series: Series, rank: int | None = None) -> Axes:
     series : Series
         A run of T volumes, from `preprocess`.
     rank : int, optional
-        The most axes, such as the rank that cleaning left. By default it is the data's own rank.
+        The highest rank that the run can have, such as what cleaning left. By default only the data limit it.
+    most : int, optional
+        How many axes are needed. A run of over 1,000 volumes then takes far less time, as they are found by
+        iteration; the weakest of them are approximate.
 
     Returns
     -------
     Axes
-        With `eigenvalues` (rank,), which are variances over voxels in the data's squared units, largest
-        first, and `vectors` (T, rank).
+        With `eigenvalues` (k,), which are variances over voxels in the data's squared units, largest first,
+        `vectors` (T, k), and the run's `rank`. Without `most`, k is the rank.
 
     Examples
     --------
@@ -64,9 +87,24 @@ def temporal_axes(series: Series, rank: int | None = None) -> Axes:
     >>> temporal_axes(run).vectors.shape
     (60, 59)
     """
-    gram = series.gram()
+    volumes, voxels = series.data.shape
+    # With the mean image in the data, the iteration's float32 products would lose the fluctuations.
+    if most is None or not is_long(volumes, most) or series.precision != np.float32:
+        values, vectors = _solved(series, series.gram(), rank)
+        return Axes(values, vectors, series.fluctuation).leading(most)
+    span = run_span(series, most)
+    data = series.combine(span)[...]
+    values, vectors = _solved(series, inner(data, data) / (voxels - 1), rank)
+    further = 0
+    if len(values) == len(span):  # the data did not run out of directions, so go by the cleaning
+        further = min(rank or volumes - 1, int(series.baseline.covered.sum()) - 1) - len(span)
+    return Axes(values, span.T @ vectors, series.fluctuation, further, Projection(span, data)).leading(most)
+
+
+def _solved(series: Series, gram: Array, rank: int | None) -> tuple[Array, Array]:
     values, vectors = principal_axes(gram, RANK_TOLERANCE[series.precision], rank)
-    return Axes(values[:rank], vectors[:, :rank], float(gram.trace() - gram.sum() / len(gram)))
+    real = values > ROUNDING * series.fluctuation / series.data.shape[0]
+    return values[real], vectors[:, real]
 
 
 def subject_pca(
@@ -100,7 +138,16 @@ def subject_pca(
     """
     kept = axes.leading(n_components)
     scale = np.sqrt(kept.eigenvalues / variances_after(kept.eigenvalues, whiten))
-    return PrincipalComponents(series.combine((kept.vectors / scale).T)[...], kept.vectors * scale)
+    weights, known = (kept.vectors / scale).T, axes.projection
+    data = mix(weights @ known.span.T, known.data) if known else series.combine(weights)[...]
+    return PrincipalComponents(data, kept.vectors * scale)
+
+
+def first_share(series: Series) -> float:
+    """About how much of the run's variance its first component has. It tells runs apart by their data."""
+    sample = series.sample(GLIMPSED_VOXELS)
+    values = sample_axes(sample, 1)[0]
+    return float(values[:1].sum() / sample.shape[1] / series.fluctuation)
 
 
 def variances_after(eigenvalues: Array, whiten: bool | str) -> Array:

@@ -3,11 +3,12 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from io import BytesIO
+from math import prod
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,7 +21,8 @@ from groupica.files.disk_matrix import DiskMatrix
 from groupica.files.keys import file_checksum, key_of
 from groupica.linalg import Array
 
-OWN_FILE = re.compile(r"(?P<slot>.+)\.(?P<key>[0-9a-f]{24})\.(npz|\w+\.f32)")
+BLOCKS = "blocks.i16"
+OWN_FILE = re.compile(r"(?P<slot>.+)\.(?P<key>[0-9a-f]{24})\.(npz|\w+\.(f32|i16))")
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,20 @@ class Entry:
             if crc32(content[:-4]).to_bytes(4) != content[-4:]:
                 return False
             checksums = self._contents["checksums"]
-            return all(file_checksum(self._path(f"{name}.f32")) == checksums[name] for name in checksums)
+            return all(file_checksum(self._path(ending)) == checksums[ending] for ending in checksums)
         except FileNotFoundError:
             return False
 
-    def save(self, matrices: dict[str, Array] | None = None, **arrays: Any) -> None:
+    def save(
+        self, matrices: dict[str, Array] | None = None, blocks: Iterable[Array] | None = None, **arrays: Any
+    ) -> None:
+        """`blocks` are int16 arrays, which are written one after another as they come, before the rest."""
         shapes, checksums = {}, {}
+        if blocks is not None:
+            checksums[BLOCKS] = self._write(BLOCKS, blocks)
         for name, matrix in (matrices or {}).items():
-            values = np.ascontiguousarray(matrix, np.float32).reshape(-1).data
-            shapes[name], checksums[name] = matrix.shape, crc32(values)
-            with atomic(self._path(f"{name}.f32")) as stream:
-                stream.write(values)
+            shapes[name] = matrix.shape
+            checksums[f"{name}.f32"] = self._write(f"{name}.f32", [np.asarray(matrix, np.float32)])
         given = {name: array for name, array in arrays.items() if array is not None}
         contents = {"shapes": shapes, "checksums": checksums, "digest": key_of(shapes, checksums, given)}
         vars(self).pop("_contents", None)
@@ -68,6 +73,20 @@ class Entry:
         with atomic(self._path()) as stream:
             stream.write(buffer.getbuffer())
             stream.write(crc32(buffer.getbuffer()).to_bytes(4))
+
+    def _write(self, ending: str, parts: Iterable[Array]) -> int:
+        checksum = 0
+        with atomic(self._path(ending)) as stream:
+            for part in parts:
+                values = np.ascontiguousarray(part).reshape(-1).data
+                checksum = crc32(values, checksum)
+                stream.write(values)
+        return checksum
+
+    def blocks(self, shapes: Iterable[tuple[int, int]]) -> Iterator[Array]:
+        with self._path(BLOCKS).open("rb") as stream:
+            for shape in shapes:
+                yield np.fromfile(stream, np.int16, prod(shape)).reshape(shape)
 
     def load(self, *names: str) -> dict[str, Any]:
         """The named arrays, or all; one of no dimensions comes back as a Python value."""

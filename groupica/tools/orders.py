@@ -25,6 +25,7 @@ from groupica.store.cache import Cache, Entry
 from groupica.store.output import locked
 from groupica.workflow.job import Job
 from groupica.workflow.loading.group_mask import load_study
+from groupica.workflow.loading.load import Loader
 from groupica.workflow.models import model_of
 from groupica.workflow.models.concatenated import SpatialICA
 from groupica.workflow.models.group_space import principal_maps_of
@@ -100,7 +101,8 @@ def compare_orders(
         with stage("ICA at each order"):
             rows = [_measure(job, model, reduced, order, everyone, halves) for order in orders]
         best = recommend(rows)
-        mdl = Sizing(model, reduced.space.size, None).median_estimate(reduced.runs, "mdl")
+        loader = Loader.of(job, reduced.space)
+        mdl = Sizing(model, reduced.space.size, None).median_estimate(loader, reduced.study.members, "mdl")
         rows = [row | {"recommended": row["n_components"] == best} for row in rows]
 
         def write(folder: Path) -> None:

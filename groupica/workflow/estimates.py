@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from groupica.images.space import Space
 from groupica.linalg import Array
@@ -10,8 +9,9 @@ from groupica.stages.back_reconstruct import METHODS
 from groupica.stages.back_reconstruct.amplitudes import regress_reduced, regress_series
 from groupica.stages.back_reconstruct.gica import unmix_run
 from groupica.stages.back_reconstruct.records import Estimate, Group
+from groupica.stages.clean import Cleaning
 from groupica.stages.preprocess import Series
-from groupica.stages.subject_pca import Axes, PrincipalComponents
+from groupica.stages.subject_pca import PrincipalComponents
 from groupica.store.cache import Cache, Entry
 from groupica.workflow.job import Job
 from groupica.workflow.loading.load import Loader, operator_of
@@ -79,20 +79,19 @@ class _StoredRun:
     loader: Loader
     loaded: Series | None
     cleanup: ExitStack
+    _reduced: PrincipalComponents | None = None
 
-    @cached_property
-    def axes(self) -> Axes:
-        return self.reduced_run.axes()
+    @property
+    def rank(self) -> int:
+        return self.reduced_run.rank
 
     @property
     def frames(self) -> Array:
         return self.reduced_run.member.frames
 
-    @cached_property
-    def _reduced(self) -> PrincipalComponents:
-        return self.reduced_run.weighted()
-
     def reduced(self) -> PrincipalComponents:
+        if self._reduced is None:
+            self._reduced = self.reduced_run.weighted()
         return self._reduced
 
     def series(self) -> Series:
@@ -100,6 +99,6 @@ class _StoredRun:
             self.loaded = self.cleanup.enter_context(self.loader.series(self.reduced_run.member))[0]
         return self.loaded
 
-    def operator(self) -> Array:
+    def operator(self) -> Cleaning:
         member, settings = self.reduced_run.member, self.loader.settings
         return operator_of(member.with_regressors(settings), settings, member.tr)

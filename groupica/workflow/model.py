@@ -79,7 +79,7 @@ class Model(ABC):
         return min([size, *ranks])
 
     def at_common_rank(self, decomposition: Decomposition, reduced: ReducedStudy) -> Decomposition:
-        ranks = (len(run.eigenvalues) for run in reduced.runs)
+        ranks = (run.rank for run in reduced.runs)
         return replace(decomposition, common_rank=self.common_rank(reduced.order, ranks))
 
     @property

@@ -102,6 +102,6 @@ def _measure(root: Path, anatomy: Array, runs: Sequence[ReducedRun]) -> Array:
         times = member.start + member.frames * (member.tr or np.nan)
         columns = {"volume": member.used.stored, "time": times, **member.used.motion}
         write_matrix(root / volumes_file(member), np.column_stack(list(columns.values())), list(columns))
-        tsnr, rank = temporal_snr(baseline) or np.nan, len(run.eigenvalues)
+        tsnr, rank = temporal_snr(baseline) or np.nan, run.rank
         rows.append((baseline.covered.mean(), tsnr, profile(baseline) @ anatomy, rank))
     return np.array(rows)

@@ -1,5 +1,6 @@
 """What each stage hands to the next. The matrices stay in the cache until a worker reads them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,15 +23,23 @@ class ReducedRun:
     member: StudyMember
     entry: Entry
     size: int  # L
-    eigenvalues: Array  # as many as the run's rank
+    rank: int
+    first_share: float  # of the variance, by which runs line up whatever they are called
     fluctuation: float
     global_signal: Array
     checksum: str  # of the image
+    own_orders: Array  # what the rules for N and for L give for this run; 0 where there is no rule
     unmixing: Array | None = None  # (N, L), where the model itself gives each run's maps
 
     @staticmethod
     def save(
-        entry: Entry, reduced: PrincipalComponents, axes: Axes, baseline: Baseline, checksum: str
+        entry: Entry,
+        reduced: PrincipalComponents,
+        axes: Axes,
+        baseline: Baseline,
+        checksum: str,
+        own_orders: Sequence[int] = (0, 0),
+        first_share: float = 1,
     ) -> None:
         matrices = {"data": reduced.data, "baseline": np.array([baseline.mean, baseline.sd, baseline.gain])}
         if reduced.weights is not None:
@@ -40,12 +49,15 @@ class ReducedRun:
             basis=reduced.basis,
             global_signal=baseline.global_signal,
             checksum=checksum,
-            **vars(axes),
+            rank=axes.rank,
+            first_share=first_share,
+            fluctuation=axes.fluctuation,
+            own_orders=np.array(own_orders),
         )
 
     @classmethod
     def open(cls, member: StudyMember, entry: Entry) -> "ReducedRun":
-        facts = entry.load("eigenvalues", "fluctuation", "global_signal", "checksum")
+        facts = entry.load("rank", "first_share", "fluctuation", "global_signal", "checksum", "own_orders")
         return cls(member, entry, entry.matrix("data").shape[0], **facts)
 
     @property
@@ -75,9 +87,6 @@ class ReducedRun:
     def reduced(self) -> PrincipalComponents:
         """In the data's own units."""
         return self.weighted().in_data_units()
-
-    def axes(self) -> Axes:
-        return Axes(self.eigenvalues, self.entry.load("vectors")["vectors"], self.fluctuation)
 
     def baseline(self) -> Baseline:
         mean, sd, gain = self.entry.matrix("baseline")[...]

@@ -12,9 +12,9 @@ from groupica.images.space import Space
 from groupica.inputs.runs import Run
 from groupica.inputs.study import StudyMember
 from groupica.stages.concatenate import Stack
-from groupica.stages.noise_weights import noise_weights, weighted
+from groupica.stages.noise_weights import weigh_by_noise
 from groupica.stages.preprocess import Series
-from groupica.stages.subject_pca import Axes, PrincipalComponents, subject_pca, temporal_axes
+from groupica.stages.subject_pca import first_share, subject_pca, temporal_axes
 from groupica.store.cache import Entry
 from groupica.workflow.estimates import Estimates
 from groupica.workflow.job import Job
@@ -60,8 +60,10 @@ def reduce_runs(
     job: Job, space: Space, members: Sequence[StudyMember], sizing: Sizing, known: Decomposition | None = None
 ) -> tuple[list[ReducedRun], BadRuns]:
     """Where the group's maps are `known` already, each run is also fitted to them while it is in memory."""
-    cleaning = job.settings.preprocess.model_dump(exclude={"drop_volumes", "confounds", "fd_threshold"})
-    key = (space.identity, cleaning, sizing.model.whitening, sizing.weighs_voxels, sizing.key)
+    loader, model = Loader.of(job, space), sizing.model
+    key = (loader.key, loader.settings.normalize, model.whitening, sizing.weighs_voxels, sizing.key)
+    for member in members:
+        loader.copy_of(member)  # the workers' own claims on the cache do not come back from a cluster
     entries = [job.cache.entry("reduced", m.name, m.image_key, m.cleaning_key, key) for m in members]
     whole = each(Entry.is_whole, entries)
     if any(whole):
@@ -70,7 +72,7 @@ def reduce_runs(
         (member, entry) for member, entry, done in zip(members, entries, whole, strict=True) if not done
     ]
     estimates = Estimates.of(job, space, known) if known else None
-    failures = each(partial(_reduce, Loader.of(job, space), sizing, estimates), missing)
+    failures = each(partial(_reduce, loader, sizing, estimates), missing)
     bad = {member.run: why for (member, _), why in zip(missing, failures, strict=True) if why}
     runs = []
     for member, entry in zip(members, entries, strict=True):
@@ -90,29 +92,35 @@ def _reduce(
     member, entry = item
     try:
         with loader.series(member) as (series, rank):
-            axes = temporal_axes(series, rank)
-            if not len(axes.eigenvalues):
-                raise GroupICAError("nothing is left of it after cleaning.")
-            components = _principal_components(series, axes, sizing.size(member, axes), sizing)
-            ReducedRun.save(entry, components, axes, series.baseline, member.scan.content_key())
-            if estimates and estimates.reads_images:
+            _save_components(sizing, member, series, rank, entry)
+            if estimates and estimates.reads_images and not sizing.weighs_voxels:  # weighing overwrites it
                 estimates.store(_usable(ReducedRun.open(member, entry), sizing), series)
     except GroupICAError as error:
         return str(error)
     return None
 
 
-def _principal_components(series: Series, axes: Axes, size: int, sizing: Sizing) -> PrincipalComponents:
-    whiten = sizing.model.whitening
-    if not sizing.weighs_voxels:
-        return subject_pca(series, axes, size, whiten)
-    weights = noise_weights(series, len(axes.eigenvalues))
-    series = weighted(series, weights)
-    return replace(subject_pca(series, temporal_axes(series, size), size, whiten), weights=weights)
+def _save_components(
+    sizing: Sizing, member: StudyMember, series: Series, rank: int | None, entry: Entry
+) -> None:
+    if rank == 0 or series.fluctuation <= 0:
+        raise GroupICAError("nothing is left of it after cleaning.")
+    baseline, share = series.baseline, first_share(series)
+    axes, own_orders, weights = None, (0, 0), None
+    if sizing.has_rule:
+        axes = temporal_axes(series, rank)
+        own_orders = sizing.own_orders(member, axes)
+    size = sizing.size(own_orders)
+    if sizing.weighs_voxels:
+        series, weights = weigh_by_noise(series, rank)
+    if axes is None or sizing.weighs_voxels:
+        axes = temporal_axes(series, rank, max(size, sizing.order or 1))
+    components = replace(subject_pca(series, axes, size, sizing.model.whitening), weights=weights)
+    ReducedRun.save(entry, components, axes, baseline, member.scan.content_key(), own_orders, share)
 
 
 def _usable(run: ReducedRun, sizing: Sizing) -> ReducedRun:
-    sizing.require_rank(len(run.eigenvalues), len(run.member.frames))
+    sizing.require_rank(run.rank, len(run.member.frames))
     if sizing.settings.back_reconstruction.scaling == "percent":
         run.baseline().require_mean("`back_reconstruction.scaling: percent`")
     return run
@@ -122,7 +130,7 @@ def _resized(
     job: Job, space: Space, runs: Sequence[ReducedRun], sizing: Sizing
 ) -> tuple[list[ReducedRun], BadRuns]:
     """Once a rule has chosen N: most runs already hold enough components, and the others are read again."""
-    sizes = {run: max(sizing.size(run.member, run.axes()), sizing.order or 0) for run in runs}
+    sizes = {run: max(min(sizing.size(run.own_orders), run.rank), sizing.order or 0) for run in runs}
     again, bad = reduce_runs(job, space, [run.member for run in runs if sizes[run] > run.size], sizing)
     fresh = {run.run: run for run in again}
     return [fresh.get(run.run) or replace(run, size=sizes[run]) for run in runs if run.run not in bad], bad

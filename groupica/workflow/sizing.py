@@ -1,6 +1,6 @@
 """How many components to keep: L for each run, and N for the group. Either may be a count or a rule."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,8 +12,8 @@ from groupica.inputs.study import Study, StudyMember
 from groupica.sections.stages import Stages
 from groupica.stages.back_reconstruct import METHODS
 from groupica.stages.order import estimate_order, with_even_noise, within_passband
-from groupica.stages.subject_pca import Axes
-from groupica.workflow.loading.load import operator_of, rank_after
+from groupica.stages.subject_pca import Axes, temporal_axes
+from groupica.workflow.loading.load import Loader, operator_of, rank_after
 from groupica.workflow.model import Model
 from groupica.workflow.records import ReducedRun
 
@@ -41,20 +41,30 @@ class Sizing:
         rules = self.settings.subject_pca.n_components, self.order or self.settings.group_pca.n_components
         return rules, self.model.runs_keep
 
-    def size(self, member: StudyMember, axes: Axes) -> int:
-        """L for a run. While N is unknown it is allowed for generously, from the run's own estimate."""
-        order = (
-            self.order or int(1.25 * self.estimate(member, axes, self.settings.group_pca.n_components)) + 2
-        )
+    @property
+    def has_rule(self) -> bool:
+        return self.order is None or self._fixed_size(self.order) is None
+
+    def own_orders(self, member: StudyMember, axes: Axes) -> tuple[int, int]:
+        """What the rules for N and for L give for one run, from all of its axes. It is 0 for no rule."""
+        order, size = 0, 0
+        if self.order is None:
+            order = self.estimate(member, axes, self.settings.group_pca.n_components)
+        if self._fixed_size(1) is None:
+            size = self.estimate(member, axes, self.settings.subject_pca.n_components)
+        return order, size
+
+    def size(self, own_orders: Iterable[int]) -> int:
+        """L for a run, up to its rank. While N is unknown it is allowed for generously."""
+        own_order, own_size = map(int, own_orders)
+        order = self.order or int(1.25 * own_order) + 2
         size = self._fixed_size(order)
-        if size is None:
-            size = max(self.estimate(member, axes, self.settings.subject_pca.n_components), order)
-        return min(size, len(axes.eigenvalues))
+        return max(own_size, order) if size is None else size
 
     def settled(self, runs: Sequence[ReducedRun]) -> "Sizing":
         """With N as the median of the runs' own estimates."""
         rule, size = self.settings.group_pca.n_components, self.settings.subject_pca.n_components
-        order = round(self.median_estimate(runs, rule))
+        order = round(float(np.median([run.own_orders[0] for run in runs])))
         log.info("The median of the runs' orders by the rule %s is N = %d.", rule, order)
         if isinstance(size, int) and size < order:
             raise GroupICAError(f"The estimated N is {order}, but `subject_pca.n_components` is only {size}.")
@@ -95,7 +105,8 @@ class Sizing:
     def foreseen_rank(self, member: StudyMember) -> int:
         """The rank that cleaning will leave a run, without reading it."""
         cleaning = self.settings.preprocess
-        return rank_after(operator_of(member.with_regressors(cleaning), cleaning, member.tr), cleaning)
+        operator = operator_of(member.with_regressors(cleaning), cleaning, member.tr)
+        return rank_after(operator.rank(), cleaning)
 
     @property
     def _uses_reduced(self) -> bool:
@@ -109,8 +120,14 @@ class Sizing:
             return self.model.runs_keep * order
         return rule if isinstance(rule, int) else None
 
-    def median_estimate(self, runs: Sequence[ReducedRun], rule: str | float) -> float:
-        return float(np.median(each(lambda run: self.estimate(run.member, run.axes(), rule), runs)))
+    def median_estimate(self, loader: Loader, members: Sequence[StudyMember], rule: str | float) -> float:
+        """By any rule, for runs that were reduced without one."""
+
+        def estimate(member: StudyMember) -> int:
+            with loader.series(member) as (series, rank):
+                return self.estimate(member, temporal_axes(series, rank), rule)
+
+        return float(np.median(each(estimate, members)))
 
     def estimate(self, member: StudyMember, axes: Axes, rule: str | float) -> int:
         cleaning, values, vectors = self.settings.preprocess, axes.eigenvalues, axes.vectors
@@ -118,7 +135,7 @@ class Sizing:
             values, vectors = values[1:], vectors[:, 1:]
         if rule == "mdl" and (cleaning.high_pass or cleaning.low_pass):
             operator = operator_of(member.with_regressors(cleaning), cleaning, member.tr)
-            values = with_even_noise(values, vectors, operator)
+            values = with_even_noise(values, vectors, np.asarray(operator))
         elif rule == "mdl":
             values = within_passband(values, vectors)
         return estimate_order(values, self.voxels, rule)

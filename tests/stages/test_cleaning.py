@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from nilearn import image, signal
 
-from groupica.stages.clean import cleaning_operator, operator_rank
+from groupica.stages.clean import cleaning_operator
 from groupica.stages.smooth import gaussian_smoother
 
 
@@ -35,8 +35,8 @@ def test_the_operator_is_nilearns_cleaning(band, detrend, censored):
 def test_the_rank_counts_only_confounds_that_remove_something():
     confounds = np.random.default_rng(0).standard_normal((50, 4))
     redundant = np.c_[confounds, 2 * confounds[:, 0], np.zeros(50), np.full(50, 7.0), np.arange(50)]
-    assert operator_rank(cleaning_operator(np.arange(50), confounds=redundant, detrend=True)) == 50 - 2 - 4
-    assert 55 <= operator_rank(cleaning_operator(np.arange(200), high_pass=0.01, low_pass=0.08, tr=2)) <= 72
+    assert cleaning_operator(np.arange(50), confounds=redundant, detrend=True).rank() == 50 - 2 - 4
+    assert 55 <= cleaning_operator(np.arange(200), high_pass=0.01, low_pass=0.08, tr=2).rank() <= 72
 
 
 @pytest.mark.parametrize("shape", [(12, 9, 7), (10, 8, 1)])

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from groupica.linalg import Array, Smoother, column_basis, column_blocks, mix, reciprocal
+from groupica.linalg import Array, Smoother, column_basis, column_blocks, mix, reciprocal, spans
 from groupica.stages.back_reconstruct.dual_regression import regress_twice
 from groupica.stages.back_reconstruct.records import Estimate, Group, Prior, RunData
 from groupica.stages.summarize import Moments
 
 AUTOCORRELATIONS = np.linspace(-0.4, 0.9, 53)
+ROWS_TOGETHER = 64
 FEWEST_FOR_PRIOR = 3
 CHANCE_SDS = 2.5  # of a sample variance
 MIN_SHARE = 0.005  # of the noise variance: no voxel is taken to be the same in everyone
@@ -42,17 +43,29 @@ def with_sampling_variance(run: RunData, group: Group) -> Estimate:
 def _expectations(run: RunData, fitted: Array, weights: Array) -> tuple[Array, Array, Array]:
     """For unit noise of each autocorrelation: the residuals' lag-one correlation and sum of squares,
     and each coefficient's variance. Matching the first undoes the bias that regression puts in it."""
-    operator = run.operator()
-    residual = operator - fitted @ (fitted.T @ operator)
-    lags = np.abs(run.frames[:, None] - run.frames).ravel()
-    decay = AUTOCORRELATIONS ** np.arange(lags.max() + 1)[:, None]
+    operator, offsets = np.asarray(run.operator()), run.frames - run.frames[0]
+    length = int(offsets[-1]) + 1
+    decay = AUTOCORRELATIONS ** np.arange(length)[:, None]
+    decay[1:] *= 2  # each lag counts in both directions
 
-    def expected(quadratic_form: Array) -> Array:
-        return np.bincount(lags, quadratic_form.ravel()) @ decay
+    def spectra(rows: Array) -> Array:
+        """Of weights on the run's volumes. Their products give the weights' overlap at every lag."""
+        spaced = np.zeros((len(rows), length))
+        spaced[:, offsets] = rows
+        return np.fft.rfft(spaced, 1 << (2 * length - 1).bit_length())
 
-    power = expected(residual.T @ residual)
-    lag_one = np.maximum.accumulate(expected(residual[1:].T @ residual[:-1]) / power)
-    return lag_one, power, np.array([expected(np.outer(row, row)) for row in weights @ operator])
+    def expected(products: Array) -> Array:
+        return np.fft.irfft(products.real)[..., :length] @ decay
+
+    explained, squares, neighbours = fitted.T @ operator, np.zeros(()), np.zeros(())
+    for span in spans(len(operator), ROWS_TOGETHER):
+        rows = slice(span.start, span.stop + 1)
+        residual = spectra(operator[rows] - fitted[rows] @ explained)
+        squares = squares + (np.abs(residual[:ROWS_TOGETHER]) ** 2).sum(axis=0)
+        neighbours = neighbours + (residual[1:].conj() * residual[:-1]).sum(axis=0)
+    power = expected(squares)
+    lag_one = np.maximum.accumulate(expected(neighbours) / power)
+    return lag_one, power, expected(np.abs(spectra(weights @ operator)) ** 2)
 
 
 def fit_prior(maps: Moments, variances: Moments, smooth: Smoother) -> Prior:

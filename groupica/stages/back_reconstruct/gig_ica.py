@@ -11,13 +11,15 @@ from groupica.ica.measures import GAUSSIAN_LOG_COSH
 from groupica.ica.samples import Samples
 from groupica.linalg import Array, column_blocks, mix
 from groupica.stages.back_reconstruct.records import Estimate, Group, RunData
+from groupica.stages.subject_pca import temporal_axes
 
 MAX_TRIALS = 100
 TOLERANCE = 1e-5
 
 
 def gig_ica(run: RunData, group: Group) -> Estimate:
-    series, axes = run.series(), run.axes.leading(group.common_rank)
+    series = run.series()
+    axes = temporal_axes(series, run.rank, group.common_rank)
     whitener = axes.whitener()
     voxels = series.data.shape[1]
     lengths = np.sqrt(np.vecdot(group.maps, group.maps) * voxels)

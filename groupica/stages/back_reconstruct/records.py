@@ -6,8 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from groupica.linalg import Array, inner, mix
+from groupica.stages.clean import Cleaning
 from groupica.stages.preprocess import Series
-from groupica.stages.subject_pca import Axes, PrincipalComponents
+from groupica.stages.subject_pca import PrincipalComponents
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,10 @@ class Prior:
 
 
 class RunData(Protocol):
-    """One run, in whichever form a method needs. `series` reads its images again."""
+    """One run, in whichever form a method needs. `series` reads all of it again."""
 
     @property
-    def axes(self) -> Axes: ...
+    def rank(self) -> int: ...
 
     @property
     def frames(self) -> Array: ...
@@ -43,7 +44,7 @@ class RunData(Protocol):
 
     def series(self) -> Series: ...
 
-    def operator(self) -> Array: ...
+    def operator(self) -> Cleaning: ...
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,6 @@ from groupica.inputs.study import Study, StudyMember, mean_of_subjects
 from groupica.inputs.survey import require_tr
 from groupica.linalg import Array
 from groupica.sections.fields import Section, one_of, switch
-from groupica.stages.clean import operator_rank
 from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Drawing, Measure, Part
 from groupica.workflow.analyses.levels import write_levels
@@ -169,7 +168,7 @@ def write_task(job: AnalysisJob, plan: TaskPlan, settings: TaskSettings, folder:
             operator @ np.gradient(regressors, axis=0)[frames],
             drifts[:, np.linalg.norm(drifts, axis=0) > 0.1 * np.sqrt(len(frames) / 2)],
             np.array(list(plan.contrasts.values())),
-            lost=len(frames) - 1 - operator_rank(operator),
+            lost=len(frames) - 1 - operator.rank(),
         )
         unseen = fitted.unseen(member)[chosen]
         summaries[member] = np.where(unseen, np.nan, np.r_[[fit.r2], fit.t])

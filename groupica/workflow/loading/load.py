@@ -15,11 +15,14 @@ from groupica.inputs.study import StudyMember
 from groupica.inputs.used_volumes import UsedVolumes
 from groupica.linalg import Array, Matrix, spans
 from groupica.sections.scans import Preprocess
-from groupica.stages.clean import cleaning_operator, operator_rank
-from groupica.stages.preprocess import Series, preprocess
+from groupica.stages.clean import LONGEST_MATRIX, Cleaning, cleaning_operator
+from groupica.stages.long_runs import SAMPLED_VOXELS
+from groupica.stages.preprocess import Series, clean_voxels, normalized
 from groupica.stages.screening.spikes import spiked_volume, spiked_voxel
 from groupica.stages.screening.steady_state import LOOKED_AT, unsettled_volumes
+from groupica.store.cache import Cache, Entry
 from groupica.workflow.job import Job
+from groupica.workflow.loading.copies import Cleaned, read_copy, round_run
 
 
 @dataclass(frozen=True)
@@ -28,29 +31,53 @@ class Loader:
     settings: Preprocess
     scratch: Path
     memory: float  # a run larger than this goes through disk
+    cache: Cache | None = None  # where copies of cleaned runs are looked for
+    keeps_copies: bool = False
 
     @classmethod
     def of(cls, job: Job, space: Space) -> "Loader":
-        return cls(space, job.settings.preprocess, job.cache.scratch, job.plan.run_memory)
+        cache, plan = job.cache, job.plan
+        return cls(space, job.settings.preprocess, cache.scratch, plan.run_memory, cache, plan.copies > 0)
+
+    @property
+    def key(self) -> object:
+        """Of the settings that a member's own `cleaning_key` does not stand for."""
+        settings = self.settings
+        cleaning = settings.model_dump(exclude={"drop_volumes", "confounds", "fd_threshold", "normalize"})
+        return self.space.identity, cleaning | {"detrend": _detrends(settings)}
+
+    def copy_of(self, member: StudyMember) -> Entry | None:
+        if self.cache is None:
+            return None
+        return self.cache.entry("cleaned", member.name, member.image_key, member.cleaning_key, self.key)
 
     @contextmanager
     def series(self, member: StudyMember) -> Iterator[tuple[Series, int | None]]:
         """The run, and the rank that cleaning left it if it was cleaned."""
+        copy, stored = self.copy_of(member), member.used.stored
+        with scratch_matrix((len(stored), self.space.size), self.scratch, self.memory) as data:
+            if copy and copy.is_whole():
+                cleaned = read_copy(copy, data)
+            else:
+                cleaned = self._read_image(member, data)
+                round_run(data, cleaned, copy if self.keeps_copies else None)
+            series = normalized(data, cleaned.mean, cleaned.sd, self.settings.normalize)
+            self._refuse_spiked_voxels(series, stored)
+            yield series, cleaned.rank and rank_after(cleaned.rank, self.settings)
+
+    def _read_image(self, member: StudyMember, data: Matrix) -> Cleaned:
         settings, scan = self.settings, member.scan
         used = member.with_regressors(settings)
         operator = None
         if used.regressors.size or cleans_in_time(settings, member):
             operator = operator_of(used, settings, member.tr)
-        rank = None if operator is None else rank_after(operator, settings)
         smooth = scan.grid.smoother(settings.smoothing_fwhm) if settings.smoothing_fwhm else None
-        with scratch_matrix((len(used.stored), self.space.size), self.scratch, self.memory) as data:
-            scan.read(used.stored, self.space.sampler(scan.grid), data, smooth)
-            if not used.screened:
-                _require_steady_state(data)
-            _refuse_spiked_volume(data, used.stored)
-            series = preprocess(data, operator, settings.normalize)
-            self._refuse_spiked_voxels(series, used.stored)
-            yield series, rank
+        scan.read(used.stored, self.space.sampler(scan.grid), data, smooth)
+        if not used.screened:
+            _require_steady_state(data)
+        _refuse_spiked_volume(data, used.stored)
+        mean, sd = clean_voxels(data, operator)
+        return Cleaned(mean, sd, operator.rank() if operator else None)
 
     def _refuse_spiked_voxels(self, series: Series, stored: Array) -> None:
         column = spiked_voxel(series.baseline.sd)
@@ -89,7 +116,7 @@ def _require_steady_state(data: Matrix) -> None:
         )
 
 
-def operator_of(used: UsedVolumes, settings: Preprocess, tr: float | None) -> Array:
+def operator_of(used: UsedVolumes, settings: Preprocess, tr: float | None) -> Cleaning:
     return cleaning_operator(
         used.frames,
         confounds=used.regressors,
@@ -100,8 +127,11 @@ def operator_of(used: UsedVolumes, settings: Preprocess, tr: float | None) -> Ar
     )
 
 
-def rank_after(operator: Array, settings: Preprocess) -> int:
-    return operator_rank(operator) + (settings.normalize == "timepoint_mean")  # that keeps the mean image
+def rank_after(cleaned: int, settings: Preprocess) -> int:
+    """A run's rank once it is normalised, from the rank that cleaning left."""
+    if settings.normalize == "timepoint_mean":  # that keeps the mean image
+        return cleaned + 1
+    return cleaned
 
 
 def cleans_in_time(settings: Preprocess, member: StudyMember) -> bool:
@@ -116,4 +146,5 @@ def _detrends(settings: Preprocess) -> bool:
 def loading_memory(sizes: Sizes) -> float:
     """What a worker needs to stream and clean a run, beside the run itself."""
     resampling = 60 * sizes.row if sizes.resampled else 0
-    return 40.0 * sizes.image_voxels + 50 * sizes.volumes**2 + 25e6 + resampling
+    matrices = 50 * min(sizes.volumes, LONGEST_MATRIX) ** 2 + 12 * SAMPLED_VOXELS * sizes.volumes
+    return 40.0 * sizes.image_voxels + matrices + 25e6 + resampling

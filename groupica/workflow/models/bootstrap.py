@@ -52,9 +52,7 @@ def from_resamples(
 def _draws(settings: Stages, runs: Sequence[ReducedRun]) -> dict[str, Array]:
     """How often each subject comes up in each resample."""
     # Subjects line up by their data, so that renaming or reordering them changes nothing.
-    subjects = sorted(
-        by_subject(runs), key=lambda own: sum(run.eigenvalues[0] / run.fluctuation for run in own)
-    )
+    subjects = sorted(by_subject(runs), key=lambda own: sum(run.first_share for run in own))
     rng = np.random.default_rng(settings.seed)
     counts = np.array([resample.drawn_counts(rng, len(subjects)) for _ in range(settings.ica.restarts - 1)])
     return {own[0].run.subject: column for own, column in zip(subjects, counts.T, strict=True)}
