@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from groupica.errors import counted
-from groupica.figures.brain import canvas_for
+from groupica.figures.brain import canvas_for, kept
 from groupica.figures.canvases.canvas import View
 from groupica.figures.canvases.slices import Slices, Volume, brightness
 from groupica.figures.sheet import MARGIN, Box, Sheet
@@ -34,6 +34,7 @@ MEASURES = {
 OUTLINE = "#ff3b30"
 
 
+@kept
 def run_measures(results: StoredResults) -> Any:
     """The used runs, with `mismatch`: how far each mean image is from the group's, where the median is 1."""
     runs = results.used_runs
@@ -44,6 +45,7 @@ def run_measures(results: StoredResults) -> Any:
     return runs.assign(mismatch=distance / (_median(distance) or np.nan))
 
 
+@kept
 def outliers(results: StoredResults) -> dict[str, dict[str, str]]:
     """By run, each measure on which it is far worse than the others, and a phrase that says how."""
     runs, found = run_measures(results), dict[str, dict[str, str]]()
@@ -194,11 +196,11 @@ def scree(results: StoredResults, axes: Axes | None = None) -> Figure | None:
     return sheet.finish()
 
 
-def _scree(axes: Any, shares: Array, kept: int) -> None:
+def _scree(axes: Any, shares: Array, count: int) -> None:
     ranks = np.arange(1, len(shares) + 1)
-    axes.plot(ranks[:kept], 100 * shares[:kept], "o", color=BLUE, markersize=2.5, label=f"Kept ({kept})")
-    if len(shares) > kept:
-        axes.plot(ranks[kept:], 100 * shares[kept:], "o", color=PALE, markersize=2.5, label="Left out")
+    axes.plot(ranks[:count], 100 * shares[:count], "o", color=BLUE, markersize=2.5, label=f"Kept ({count})")
+    if len(shares) > count:
+        axes.plot(ranks[count:], 100 * shares[count:], "o", color=PALE, markersize=2.5, label="Left out")
     axes.set(xlabel="Principal component", ylabel="Variance (%)", ylim=(0, 108 * shares.max()))
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.legend(loc="best", handletextpad=0)

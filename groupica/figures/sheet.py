@@ -6,6 +6,7 @@ each panel, and lets a whole figure be drawn into axes that the caller supplies.
 
 import textwrap
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,7 +127,12 @@ class Sheet:
 
 
 def text_width(text: str, size: float, weight: str = "normal") -> float:
-    font = FontProperties(size=size, weight=weight)
+    return size * _width_at_one_point(text, weight)
+
+
+@lru_cache(4096)
+def _width_at_one_point(text: str, weight: str) -> float:
+    font = FontProperties(size=1, weight=weight)
     return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
 
 

@@ -33,16 +33,21 @@ def feature_title(feature: str) -> str:
     return TITLES.get(feature, feature.replace("_", " ").capitalize())
 
 
-def model_section(results: StoredResults, model: str, images: dict[str, Any]) -> dict[str, Any]:
-    """It adds each significant map to `images`, for the viewer."""
+def model_section(results: StoredResults, model: str) -> dict[str, Any]:
+    """Its `images` are the significant maps, for the viewer."""
     about = results.model(model)
     tested = about["features"]
-    whole = records(results.table("multivariate", model)) if results.has("multivariate", model) else []
+    whole, clusters, images = [], None, dict[str, Any]()
+    if results.has("multivariate", model):
+        whole = records(results.table("multivariate", model))
+    if "maps" in tested:
+        clusters, images = _clusters(results, model)
     return about | {
         "contrasts": [one | {"title": contrast_title(one)} for one in about.get("contrasts", ())],
         "correction": MAP_CORRECTIONS.get(about.get("correction", ""), "voxel by voxel"),
         "tables": [_table(results, model, feature) for feature in tested if feature != "maps"],
-        "clusters": _clusters(results, model, images) if "maps" in tested else None,
+        "clusters": clusters,
+        "images": images,
         "left_out": records(results.table("left_out", model)),
         "multivariate": [
             row | {"feature": feature_title(row["feature"]), "contrast": contrast_title(row)} for row in whole
@@ -94,10 +99,10 @@ def _means(finding: Finding) -> list[str]:
     return lines
 
 
-def _clusters(results: StoredResults, model: str, images: dict[str, Any]) -> list[dict[str, Any]]:
-    rows = []
+def _clusters(results: StoredResults, model: str) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    rows, images = [], dict[str, Any]()
     for found in significant_maps(results, model):
-        image, values = f"test-{len(images)}", found.values(results.space.size)
+        image, values = f"test-{results.models.index(model)}-{len(images)}", found.values(results.space.size)
         images[image] = pack(values, 2)
         title = f"{found.component.title}, {contrast_title(found.test)}, {found.criterion}"
         shown = {
@@ -121,4 +126,4 @@ def _clusters(results: StoredResults, model: str, images: dict[str, Any]) -> lis
                     "map": shown | {"point": cluster["point"]},
                 }
             )
-    return rows
+    return rows, images

@@ -2,14 +2,18 @@
 
 import inspect
 from base64 import b64encode
+from collections.abc import Callable, Iterable
+from functools import partial
 from io import BytesIO
 from typing import Any
 
 from groupica.figures.options import takes_model
-from groupica.figures.style import save
+from groupica.figures.style import new_figure, save, styled
 from groupica.figures.tested.tables import is_significant, tests_of
+from groupica.sections.stages import Compute
 from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses import all_figures
+from groupica.workflow.budget import resources
 
 IN_THE_GALLERY = ("maps", "composite")
 FEWEST_ARCS = 4  # fewer significant connections are plain enough in the matrix
@@ -18,33 +22,53 @@ SECTIONS = {
     "connectivity": ("connectivity", "connectogram", "states"),
     "task": ("task",),
 }
+HOMES = {name: section for section, names in SECTIONS.items() for name in names}
 
 Picture = dict[str, Any]
+Drawing = Callable[[], Picture | None]
 
 
-def study_pictures(results: StoredResults) -> dict[str, dict[str, Picture]]:
-    """By section and name. A figure that no section lists gets a section of its own."""
-    sections: dict[str, dict[str, Picture]] = {}
-    homes = {name: section for section, names in SECTIONS.items() for name in names}
-    for name, draw in all_figures().items():
-        if name in IN_THE_GALLERY or (takes_model(draw) and name not in homes):
-            continue
-        picture = _picture(results, name, draw)
-        if picture:
-            sections.setdefault(homes.get(name, name), {})[name] = picture
-    return sections
+def study_drawings(results: StoredResults) -> list[Drawing]:
+    return [
+        partial(_picture, results, name, draw)
+        for name, draw in all_figures().items()
+        if name not in IN_THE_GALLERY and (name in HOMES or not takes_model(draw))
+    ]
 
 
-def model_pictures(results: StoredResults, model: str) -> list[Picture]:
-    shown = {name for names in SECTIONS.values() for name in names}
-    edges = tests_of(results, "fnc", model)
+def model_drawings(results: StoredResults, model: str) -> list[Drawing]:
+    shown, edges = set(HOMES), tests_of(results, "fnc", model)
     if edges is not None and is_significant(edges).sum() >= FEWEST_ARCS:
         shown.remove("connectogram")
-    figures = {name: draw for name, draw in all_figures().items() if takes_model(draw) and name not in shown}
-    pictures = [
-        _picture(results, f"{name}_{model or 'tests'}", draw, model=model) for name, draw in figures.items()
+    return [
+        partial(_picture, results, f"{name}_{model or 'tests'}", draw, model=model)
+        for name, draw in all_figures().items()
+        if takes_model(draw) and name not in shown
     ]
-    return [picture for picture in pictures if picture]
+
+
+@styled
+def load_drawing() -> None:
+    """Does once what every process would otherwise do for its first figure: imports, and loading fonts."""
+    all_figures()
+    figure = new_figure(1, 1, layout="none")
+    for weight in ("normal", "bold"):
+        figure.text(0, 0, "0", weight=weight)
+    save(figure, BytesIO(), "svg")
+
+
+def local_resources(results: StoredResults) -> tuple[float, int]:
+    """The memory and the workers that the study's settings allow on this machine."""
+    return resources(Compute(**results.config["compute"]))
+
+
+def by_section(pictures: Iterable[Picture | None]) -> dict[str, dict[str, Picture]]:
+    """By section and name. A figure that no section lists gets a section of its own."""
+    sections: dict[str, dict[str, Picture]] = {}
+    for picture in filter(None, pictures):
+        name: str = picture["name"]
+        sections.setdefault(HOMES.get(name, name), {})[name] = picture
+    return sections
 
 
 def _picture(results: StoredResults, name: str, draw: Any, **options: Any) -> Picture | None:

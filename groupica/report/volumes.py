@@ -21,16 +21,18 @@ def pack(values: Array, decimals: int = 0) -> dict[str, Any]:
     Most values are small, so the higher planes are nearly all 0 and deflate to almost nothing. In a smooth
     image the steps from one value to the next are smaller still, and are stored instead.
     """
-    whole = np.round(values * 10**decimals) if decimals else values
-    whole = whole.astype("<i4").ravel("F")
-    steps = np.diff(whole, prepend=np.int32(0))
+    if decimals:
+        values = np.round(values * 10**decimals)
+    size = 2 if values.dtype.itemsize == 1 else 4  # bytes enough for any step between two values
+    whole = values.astype(f"<i{size}").ravel("F")
+    steps = np.diff(whole, prepend=whole.dtype.type(0))
     summed = bool(np.abs(steps).sum() < np.abs(whole).sum())
     if summed:
         whole = steps
-    codes = (whole << 1) ^ (whole >> 31)
+    codes = (whole << 1) ^ (whole >> (8 * size - 1))
     planes = max(-(-int(codes.max()).bit_length() // 8), 1)
     packer = zlib.compressobj(strategy=zlib.Z_RLE)
-    packed = packer.compress(codes.view(np.uint8).reshape(-1, 4).T[:planes].tobytes()) + packer.flush()
+    packed = packer.compress(codes.view(np.uint8).reshape(-1, size).T[:planes].tobytes()) + packer.flush()
     return {"planes": planes, "decimals": decimals, "summed": summed, "text": b64encode(packed).decode()}
 
 
@@ -68,5 +70,5 @@ def pack_canvas(canvas: Canvas) -> tuple[dict[str, Any], dict[str, dict[str, Any
         "axes": canvas.axes,
         "greys": np.round(255 * on_white(np.arange(256))).tolist(),
     }
-    levels = (anatomy.data.astype(np.int16) + 3) // 4  # 64 greys are enough, and pack to half the size
+    levels = ((anatomy.data + np.int16(3)) >> 2).astype(np.uint8)  # 64 greys pack to half the size
     return facts, {"mask": pack(canvas.space.mask), "anatomy": pack(levels)}

@@ -7,6 +7,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from isal import igzip
 from nibabel.affines import apply_affine
 from PIL import Image
 
@@ -219,7 +220,7 @@ def on_white(levels: Array) -> Array:
 
 
 def _mni_anatomy() -> Volume:
-    image = nib.load(mni_file("t1"))
+    image = nib.Nifti1Image.from_bytes(igzip.decompress(mni_file("t1").read_bytes()))
     whole = Volume(image.dataobj.get_unscaled(), image.affine[:3, 3], np.diag(image.affine)[:3])
     first, last = np.round((whole.bounds().T - whole.origin) / whole.step + [[-1.5], [2.5]]).astype(int)
     first = np.maximum(first, 0)
