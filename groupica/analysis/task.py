@@ -2,9 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from threading import Lock
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from groupica.stages.clean import remove_span
 OVERSAMPLING = 50
 RESPONSE = 20.0  # seconds that hold most of one
 DRIFT_CUTOFF = 1 / 128  # Hz
+AR_STEP = 0.01  # the autocorrelation is cut to a multiple of this, as nilearn's is
+_WARNING_FILTERS = Lock()  # they are the whole process's
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,10 @@ def task_regressors(
         own = events[:, (np.asarray(conditions) == name) & (events[0] < times[-1])]
         if own.size:
             earliest = np.clip(own[0].min() - times[0] - 1, -3600, -24)
-            with warnings.catch_warnings(action="ignore"):  # about impulses, which are meant
+            with (
+                _WARNING_FILTERS,
+                warnings.catch_warnings(action="ignore"),
+            ):  # about impulses, which are meant
                 design[:, column] = compute_regressor(
                     own, hrf, times, oversampling=OVERSAMPLING, min_onset=earliest
                 )[0][:, 0]
@@ -72,38 +77,66 @@ def fit_task(
     drifts = column_basis(drifts)
     effects, t = np.full((2, len(contrasts), timecourses.shape[1]), np.nan)
     r2 = np.full(timecourses.shape[1], np.nan)
-    for columns, fit, to_basis, free in _fits(timecourses, regressors, drifts, lost):
-        weights = contrasts @ to_basis
+    fit = _fit(timecourses, regressors, drifts, lost)
+    if fit:
+        weights = contrasts @ fit.to_basis
         # A contrast can be estimated only if it lies in the span of the design's rows.
-        estimable = np.isclose(weights @ np.linalg.pinv(to_basis), contrasts, atol=1e-6).all(axis=1)
-        cells, weights = np.ix_(estimable, columns), weights[estimable]
-        variance = np.outer(np.vecdot(weights @ fit.cov, weights), fit.SSE / free)
-        effects[cells] = weights @ fit.theta
-        t[cells] = effects[cells] * reciprocal(np.sqrt(variance))
-    for columns, fit, to_basis, free in _fits(timecourses, np.c_[regressors, slopes], drifts, lost):
-        size = to_basis.shape[1] - drifts.shape[1]
-        explained = (fit.theta[:size] * np.linalg.solve(fit.cov[:size, :size], fit.theta[:size])).sum(axis=0)
-        r2[columns] = 1 - fit.SSE * reciprocal(fit.SSE + explained) * (free + size) / free
+        estimable = np.isclose(weights @ np.linalg.pinv(fit.to_basis), contrasts, atol=1e-6).all(axis=1)
+        weights = weights[estimable]
+        variance = np.vecdot(weights @ fit.covariances, weights).T * fit.errors / fit.free
+        effects[estimable] = weights @ fit.coefficients.T
+        t[estimable] = effects[estimable] * reciprocal(np.sqrt(variance))
+    fit = _fit(timecourses, np.c_[regressors, slopes], drifts, lost)
+    if fit:
+        size = fit.to_basis.shape[1]
+        explained = np.vecdot(fit.coefficients, _solve(fit.covariances, fit.coefficients))
+        r2 = 1 - fit.errors * reciprocal(fit.errors + explained) * (fit.free + size) / fit.free
     return TaskFit(effects, t, r2)
 
 
-def _fits(
-    timecourses: Array, regressors: Array, drifts: Array, lost: int
-) -> Iterator[tuple[Array, Any, Array, int]]:
-    """nilearn's fits, each for the columns that share an autocorrelation, with their degrees of freedom.
+@dataclass(frozen=True)
+class _Fit:
+    """On an orthogonal basis of k columns, which also serves missing or collinear conditions."""
 
-    They are on an orthogonal basis, which also serves missing or collinear conditions; the third item takes
-    a contrast of the regressors to that basis.
+    to_basis: Array  # (regressors, k) takes a contrast to that basis
+    coefficients: Array  # (N, k)
+    covariances: Array  # (N, k, k) of the coefficients, for noise of unit variance
+    errors: Array  # (N,) the whitened sum of squares
+    free: int
+
+
+def _fit(timecourses: Array, regressors: Array, drifts: Array, lost: int) -> _Fit | None:
+    """The model of nilearn's `run_glm`, which would decompose the whole design again for each time course.
+
+    Whitening takes rho times each volume from the next, so every whitened product is a quadratic in rho.
     """
-    from nilearn.glm.first_level import run_glm
-
     left, singular, right = np.linalg.svd(remove_span(regressors, drifts), full_matrices=False)
-    rank = int((singular > 1e-6 * max(singular[0], 1e-3)).sum())
-    free = len(timecourses) - drifts.shape[1] - rank - lost
-    if rank and free >= 3:
-        to_basis = np.pad(right[:rank].T / singular[:rank], ((0, 0), (0, drifts.shape[1])))
-        groups, fits = run_glm(timecourses, np.c_[left[:, :rank], drifts], noise_model="ar1")
-        yield from ((groups == group, fit, to_basis, free) for group, fit in fits.items())
+    rank, volumes = int((singular > 1e-6 * max(singular[0], 1e-3)).sum()), len(timecourses)
+    free = volumes - drifts.shape[1] - rank - lost
+    if not rank or free < 3:
+        return None
+    design = np.c_[left[:, :rank], drifts]
+    residuals = timecourses - design @ (design.T @ timecourses)
+    lagged = (residuals[1:] * residuals[:-1]).sum(axis=0) * volumes / (volumes - 1)
+    rho = AR_STEP * np.trunc(lagged * reciprocal(np.square(residuals).sum(axis=0)) / AR_STEP)
+
+    def whitened(columns: Array) -> Array:
+        return np.r_[columns[:1], columns[1:] - rho * columns[:-1]]
+
+    data, shifted = whitened(timecourses), design[1:].T @ design[:-1]
+    products = data.T @ design - rho[:, None] * (data[1:].T @ design[:-1])
+    terms = design.T @ design, -(shifted + shifted.T), design[:-1].T @ design[:-1]
+    coefficients, covariances = np.empty_like(products), np.empty((len(rho), rank, rank))
+    for value in np.unique(rho):
+        same, normal = rho == value, terms[0] + value * terms[1] + value**2 * terms[2]
+        solved = np.linalg.solve(normal, np.c_[np.eye(len(normal), rank), products[same].T])
+        covariances[same], coefficients[same] = solved[:rank, :rank], solved[:, rank:].T
+    errors = np.square(whitened(timecourses - design @ coefficients.T)).sum(axis=0)
+    return _Fit(right[:rank].T / singular[:rank], coefficients[:, :rank], covariances, errors, free)
+
+
+def _solve(matrices: Array, vectors: Array) -> Array:
+    return np.linalg.solve(matrices, vectors[..., None])[..., 0]
 
 
 def parse_contrast(expression: str, conditions: Sequence[str]) -> Array:
