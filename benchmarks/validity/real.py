@@ -14,7 +14,6 @@ from groupica.analysis.statistics import fit_features
 from groupica.analysis.statistics.multivariate import multivariate_test
 from groupica.analysis.statistics.neighbourhoods import face_neighbours, shared_nodes
 from groupica.store.cache import OWN_FILE
-from groupica.workflow.analyses.levels import read_runs
 
 REAL = Path(__file__).parents[3] / "shared/real"
 MEASURES = (
@@ -94,7 +93,7 @@ def cases(folder):
         return {}
     results, found = rest20(folder), {}
     people = results.covariates
-    measures = {name: read_runs(results.path / results.fit["measures"][name])[1] for name in MEASURES}
+    measures = {name: results.features(name, "runs").to_numpy() for name in MEASURES}
     for name, values in measures.items():
         for term in ("age", "sex"):
             found[f"rest20, `{name}` by {term}"] = partial(relabelled, values, people, term, False)

@@ -1,7 +1,5 @@
 """Static functional network connectivity (FNC)."""
 
-import warnings
-
 import numpy as np
 
 from groupica.linalg import Array, correlate, zscore
@@ -73,7 +71,7 @@ def despike(timecourses: Array) -> Array:
 def ledoit_wolf_shrinkage(timecourses: Array) -> float:
     from sklearn import covariance
 
-    with warnings.catch_warnings(action="ignore"):
+    with np.errstate(all="ignore"):
         return float(covariance.ledoit_wolf_shrinkage(zscore(timecourses, axis=0)))
 
 

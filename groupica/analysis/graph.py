@@ -19,7 +19,8 @@ def efficiency(weights: Array) -> Array:
     """Each node's mean inverse distance to the others, where an edge is as long as its weight's inverse."""
     from scipy.sparse.csgraph import shortest_path
 
-    return reciprocal(shortest_path(reciprocal(weights), directed=False)).sum(axis=1) / (len(weights) - 1)
+    distances = shortest_path(reciprocal(weights), method="FW", directed=False)  # half the edges exist
+    return reciprocal(distances).sum(axis=1) / (len(weights) - 1)
 
 
 def modularity(weights: Array, modules: Array) -> float:

@@ -31,6 +31,10 @@ class Sizes:
     def maps(self) -> float:
         return self.order * self.row
 
+    @property
+    def pairs(self) -> int:
+        return self.order * (self.order - 1) // 2
+
 
 @dataclass(frozen=True)
 class Need:

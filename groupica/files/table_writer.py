@@ -4,13 +4,13 @@ import csv
 import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import repeat
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from groupica.files.disk import read_text, write_text
+from groupica.files.disk import atomic, read_bytes, write_text
 from groupica.linalg import Array
 
 FORMULA_START = ("=", "+", "-", "@")
@@ -20,11 +20,15 @@ def write_table(path: Path, records: Iterable[Mapping[str, Any]], columns: Seque
     """Writes a BIDS TSV. Its columns are `columns`, then whatever else the records hold."""
     records = list(records)
     names = list(dict.fromkeys([*columns, *(name for record in records for name in record)]))
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    writer.writerow(map(_cell, names))
-    writer.writerows([_cell(record.get(name)) for name in names] for record in records)
-    write_text(path, text.getvalue())
+    write_rows(path, names, ([record.get(name) for name in names] for record in records))
+
+
+def write_rows(path: Path, columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> None:
+    """Writes a BIDS TSV a row at a time."""
+    with atomic(path) as stream, io.TextIOWrapper(stream, "utf-8", "replace", newline="") as text:
+        writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+        writer.writerow(map(_cell, columns))
+        writer.writerows(map(_cell, row) for row in rows)
 
 
 def format_cells(cells: Iterable[Any]) -> str:
@@ -34,10 +38,29 @@ def format_cells(cells: Iterable[Any]) -> str:
     return text.getvalue()[:-1] + "\t"
 
 
-def format_rows(start: str, labels: Sequence[str], values: Array) -> bytes:
-    """A row of a long table for each label and value, all with the same start: see `format_cells`."""
-    numbers = (("%.8g\n" * len(labels)) % tuple(values.tolist())).replace("nan", "n/a")
-    return "".join(map("".join, zip(repeat(start), labels, numbers.splitlines(True)))).encode()
+@dataclass(frozen=True)
+class LongRows:
+    """The rows of a long table that every run repeats, ready to take a value each in one step."""
+
+    template: bytes
+    count: int
+
+    @classmethod
+    def of(cls, labels: Iterable[Iterable[Any]]) -> "LongRows":
+        rows = [format_cells(label).replace("%", "%%") + "%.8g\n" for label in labels]
+        return cls("".join(rows).encode(), len(rows))
+
+    def filled(self, values: Array) -> bytes:
+        text = self.template % tuple(values.tolist())
+        if np.isnan(values).any():
+            return text.replace(b"\tnan\n", b"\tn/a\n")
+        return text
+
+
+def with_start(cells: Iterable[Any], rows: bytes) -> bytes:
+    """The rows, each after these cells."""
+    start = format_cells(cells).encode()
+    return (start + rows.replace(b"\n", b"\n" + start))[: -len(start)]
 
 
 def write_matrix(path: Path, values: Array, columns: Sequence[str]) -> None:
@@ -48,14 +71,14 @@ def write_matrix(path: Path, values: Array, columns: Sequence[str]) -> None:
 
 def read_matrix(path: Path) -> Array:
     """A table of numbers that `write_matrix` wrote."""
-    return np.loadtxt(io.StringIO(read_text(path).replace("n/a", "nan")), skiprows=1, ndmin=2)
+    return np.loadtxt(read_bytes(path).replace(b"n/a", b"nan").splitlines(), skiprows=1, ndmin=2)
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    if isinstance(value, float | np.floating):
+    if isinstance(value, (float, np.floating)):
         return "n/a" if math.isnan(value) else f"{value:.10g}"
+    if isinstance(value, (bool, np.bool_)):
+        return str(value).lower()
     if isinstance(value, str):
         text = " ".join(value.replace("\t", " ").splitlines())
         # The apostrophe keeps a spreadsheet from running a label as a formula.

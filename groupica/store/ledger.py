@@ -7,7 +7,7 @@ import json
 import logging
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from groupica.errors import GroupICAError
@@ -46,7 +46,9 @@ class Ledger:
     ignored_choices: list[str] = field(default_factory=list)  # see `format1.ignored_choices`
 
     def save(self, root: Path) -> None:
-        write_text(root / names.LEDGER, json.dumps({"format": names.FORMAT_VERSION, **asdict(self)}))
+        write_text(
+            root / names.LEDGER, json.dumps({"format": names.FORMAT_VERSION, **vars(self)}, default=vars)
+        )
 
 
 def stamp_of(path: Path) -> Stamp:

@@ -1,7 +1,7 @@
 """Reads finished results. They need only their own folder: not the ledger, the cache or the inputs."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -12,15 +12,16 @@ import yaml
 
 from groupica.errors import GroupICAError, listing, suggest
 from groupica.files.disk import read_json, read_text
-from groupica.files.entities import LONG_NAMES, ORDER, bare_label, comparable
 from groupica.files.keys import fingerprint
 from groupica.files.table_writer import unguard
 from groupica.images.geometry import Image
 from groupica.images.headers import open_image, open_scan
 from groupica.images.space import Space
-from groupica.linalg import Array
-from groupica.store import format1, names
+from groupica.linalg import Array, present_mean
+from groupica.store import format1, names, run_values
 from groupica.store.fit import FitRecord, altered, holds_results, read_fit
+from groupica.store.measures import PAIR, Measure, PairLayout
+from groupica.store.run_index import ENTITY_COLUMNS, RunIndex
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -40,7 +41,6 @@ TEXT_COLUMNS = (
     "domain_a",
     "domain_b",
 )
-ENTITY_COLUMNS = (*ORDER, "desc", "reg", "checksum")
 
 
 class StoredResults:
@@ -50,6 +50,7 @@ class StoredResults:
         self.path = Path(path).expanduser().absolute()
         self.record = self._read_record()
         self._seen = fingerprint(self.path / names.FIT), self.record.keys
+        self._measures: dict[str, tuple[object, Measure]] = {}
 
     @property
     def fit(self) -> dict[str, Any]:
@@ -122,7 +123,16 @@ class StoredResults:
     @cached_property
     def runs(self) -> "DataFrame":
         """A row for each run, used or excluded: its entities, its files and its quality."""
-        return self._index(names.RUNS, "name", "status")
+        return self._runs.table.copy()
+
+    @cached_property
+    def _runs(self) -> RunIndex:
+        return RunIndex(self._index(names.RUNS, "name", "sub", "status"))
+
+    @property
+    def subjects(self) -> list[str]:
+        """The analysed subjects, in the order of `connectivity_array`, `features` and `covariates`."""
+        return list(self._runs.by_subject(self._runs.select({})))
 
     @property
     def used_runs(self) -> "DataFrame":
@@ -235,12 +245,77 @@ class StoredResults:
         >>> list(results.measure("fnc"))
         ['sub', 'component_a', 'component_b', 'z']
         """
-        if name not in self.record.measures:
-            hint = suggest(str(name), self.record.measures)
-            raise GroupICAError(f"{self.path} has no measure '{name}': that analysis did not run. {hint}")
+        folder = self._measure_folder(name)
         if level not in names.LEVELS:
             raise GroupICAError(f"The levels are {listing(names.LEVELS)}.")
-        return self.read_table(names.level_table(self.record.measures[name], level))
+        return self.read_table(names.level_table(folder, level))
+
+    def features(self, name: str = "fnc", level: str = "subjects", **entities: str | int) -> "DataFrame":
+        """Read a measure as a wide table, such as a classifier takes. It is quick however large the study.
+
+        Parameters
+        ----------
+        name : str, default "fnc"
+            Any measure, as for `measure`.
+        level : {"subjects", "runs"}, default "subjects"
+            A subject's value is the mean of their runs.
+        **entities
+            Which runs to use, such as ``ses="pre"``. By default all.
+
+        Returns
+        -------
+        DataFrame of shape (subjects or runs, values)
+            The index is `sub`, or the runs' `name`. The columns are the rows of ``measure(name, "group")``,
+            with a level for each of its labels.
+
+        Examples
+        --------
+        >>> results.features("fnc").shape
+        (8, 6)
+        """
+        import pandas as pd
+
+        measure, units = self._measure(name), self._units(level, entities)
+        index = pd.Index(list(units), name="sub" if level == "subjects" else "name")
+        return pd.DataFrame(measure.means(units.values()), index, measure.columns(), copy=False)
+
+    def connectivity_array(self, name: str = "fnc", level: str = "subjects", **entities: str | int) -> Array:
+        """Read every subject's connectivity at once.
+
+        Parameters
+        ----------
+        name : {"fnc", "partial_fnc", "state_fnc"}, default "fnc"
+        level : {"subjects", "runs"}, default "subjects"
+            The first axis follows `subjects`, or the rows of `used_runs`.
+        **entities
+            Which runs to use, such as ``ses="pre"``. A subject or run that this leaves out keeps its place,
+            with NaN.
+
+        Returns
+        -------
+        array of shape (subjects, N, N), or for "state_fnc" (subjects, states, N, N)
+            Fisher z, with 0 on the diagonal. The N analysed components are ordered by domain, as in
+            ``connectivity().index``.
+
+        Examples
+        --------
+        >>> z = results.connectivity_array()
+        >>> z.shape, results.subjects[0]
+        ((8, 4, 4), '01')
+        >>> np.array_equal(z[0], results.connectivity(sub="01"))
+        True
+        """
+        measure, chosen = self._measure(name), self._units(level, entities)
+        if measure.pairs is None:
+            raise GroupICAError(f"'{name}' is not of pairs of components. Use `features` for it.")
+        return measure.pairs.squares(measure.means([chosen.get(unit, []) for unit in self._units(level, {})]))
+
+    def run_values(self, name: str, places: Sequence[int] | Array) -> "DataFrame":
+        """A few columns of `features` for every run, by their places from 0, without holding the rest."""
+        import pandas as pd
+
+        runs, places = list(self._units("runs", {})), np.unique(places)
+        return pd.DataFrame(self._measure(name).runs.of(runs, places), pd.Index(runs, name="name"), places)
 
     def connectivity(self, **entities: str | int) -> "DataFrame":
         """Read connectivity as a square matrix.
@@ -249,6 +324,7 @@ class StoredResults:
         ----------
         **entities
             Which runs to average, such as ``sub="01"``. By default it is the group's mean.
+            `connectivity_array` gives every subject's at once.
 
         Returns
         -------
@@ -262,11 +338,10 @@ class StoredResults:
         """
         if not entities:
             return square(self.measure("fnc", "group"))
-        table = self.measure("fnc", "runs")
-        table = table[table["name"].isin(self._select(entities)["name"])]
-        pair = ["component_a", "component_b"]
-        subjects = table.groupby(["sub", *pair], sort=False)["z"].mean()
-        return square(subjects.groupby(pair, sort=False).mean().reset_index())
+        measure = self._measure("fnc")
+        mean = present_mean(measure.means(self._units("subjects", entities).values()))
+        assert measure.pairs
+        return measure.pairs.table(mean)
 
     def statistics(self, feature: str = "fnc", model: str | None = None) -> "DataFrame":
         """Read the group tests of one feature.
@@ -377,6 +452,30 @@ class StoredResults:
             return True
         return any(self.has(name, model) for model in self.models)
 
+    def _measure_folder(self, name: str) -> str:
+        if name not in self.record.measures:
+            hint = suggest(str(name), self.record.measures)
+            raise GroupICAError(f"{self.path} has no measure '{name}': that analysis did not run. {hint}")
+        return self.record.measures[name]
+
+    def _measure(self, name: str) -> Measure:
+        """It is opened once, and again if any of its files has changed since."""
+        folder = self._require(names.level_table(self._measure_folder(name), "runs")).parent
+        state = run_values.state_of(folder)
+        if name not in self._measures or self._measures[name][0] != state:
+            labels = self.measure(name, "group").iloc[:, :-1]
+            self._measures[name] = state, Measure(labels, run_values.read_run_values(folder))
+        return self._measures[name][1]
+
+    def _units(self, level: str, entities: dict[str, Any]) -> dict[str, list[str]]:
+        """The names of the chosen runs, by their subject or each by itself."""
+        places = self._runs.select(entities)
+        if level == "subjects":
+            return self._runs.by_subject(places)
+        if level == "runs":
+            return {name: [name] for name in self._runs.names(places)}
+        raise GroupICAError("The levels are subjects and runs. `measure` has the group's values.")
+
     def _model_folder(self, model: str | None) -> str:
         if not self.models:
             raise GroupICAError(f"{self.path} has no statistics: that analysis did not run.")
@@ -451,23 +550,7 @@ class StoredResults:
         return table
 
     def _select(self, entities: dict[str, Any]) -> "DataFrame":
-        runs = self.runs
-        for given, value in entities.items():
-            key = LONG_NAMES.get(given, given)
-            if key not in runs:
-                raise GroupICAError(
-                    f"The runs have no entity '{key}'. {suggest(key, set(runs) & set(ENTITY_COLUMNS))}"
-                )
-            wanted = comparable(key, bare_label(key, str(value)))
-            matches = runs[[comparable(key, str(label)) == wanted for label in runs[key]]]
-            if matches.empty:
-                raise GroupICAError(
-                    f"No run has {key}={value!r}. The values are: {listing(runs[key].dropna().unique())}."
-                )
-            runs = matches
-        if not (runs["status"] == "ok").any():
-            raise GroupICAError(f"{runs['name'].iloc[0]} was excluded: {runs['reason'].iloc[0]}")
-        return runs[runs["status"] == "ok"]
+        return self._runs.table.iloc[self._runs.select(entities)]
 
     @staticmethod
     def _one(runs: "DataFrame") -> "Series":
@@ -480,9 +563,4 @@ class StoredResults:
 
 def square(pairs: "DataFrame", value: str = "z") -> "DataFrame":
     """A symmetric matrix from a table with component_a and component_b."""
-    import pandas as pd
-
-    order = pd.Index(dict.fromkeys([*pairs["component_a"], *pairs["component_b"]]))
-    matrix = np.zeros((len(order), len(order)))
-    matrix[order.get_indexer(pairs["component_a"]), order.get_indexer(pairs["component_b"])] = pairs[value]
-    return pd.DataFrame(matrix + matrix.T, order, order)
+    return PairLayout.of(pairs[PAIR]).table(pairs[value].to_numpy(float))

@@ -175,7 +175,7 @@ class Family:
         draws = min(CALIBRATION_VALUES // residuals.shape[2], 5000)
         tail = 0.0
         for scheme in schemes_of(test, draws, self.seed, False):
-            null = np.abs(test.statistics(residuals, scheme.draw(slice(0, draws))))
+            null = np.abs(np.concatenate([test.statistics(residuals, moves) for moves in scheme.stream()]))
             tail = max(tail, float(np.quantile(null, 1 - TAIL)))
         least = self.hypothesis.responses
         # The classical test is given up only for more than the noise of this estimate.

@@ -1,8 +1,9 @@
 """Family-wise p values, from the largest score of each rearrangement."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -26,25 +27,34 @@ class Region:
 
 
 def familywise_p(family: Family, regions: Sequence[Region], permutations: int) -> tuple[Array, Array]:
-    """Each feature's score, and its p corrected across all the regions.
+    """Each feature's score, and its p corrected across all the regions."""
+    return familywise_ways(family, [regions], permutations)[0]
 
-    Each region and batch is a dask task that returns only its maxima, so memory does not grow with either.
+
+def familywise_ways(
+    family: Family, ways: Sequence[Sequence[Region]], permutations: int
+) -> list[tuple[Array, Array]]:
+    """`familywise_p` for several ways of scoring the same spans, which share the rearranged statistics.
+
+    Each span and batch is a dask task that returns only its maxima, so memory does not grow with either.
     """
-    observed = np.concatenate([region.scoring(family.statistics(region.span))[0] for region in regions])
-    p = np.zeros(len(observed))
+    places = list(zip(*ways, strict=True))
+    observed = np.hstack([np.vstack(list(_scores(family, None, place, slice(0, 1)))) for place in places])
+    p = np.zeros(observed.shape)
     for scheme in family.schemes(permutations):
-        batches = scheme.batches()
-        maxima = each(
-            partial(_maxima, family, scheme), [(region, batch) for region in regions for batch in batches]
-        )
-        null = np.concatenate([np.empty(0), *maxima]).reshape(len(regions), -1).max(axis=0)
-        p = np.maximum(p, null_p(observed, null, scheme))
-    return observed, p
+        maxima = each(partial(_maxima, family, scheme), product(places, scheme.batches()))
+        nulls = np.hstack([np.empty((len(ways), 0)), *maxima]).reshape(len(ways), len(places), -1).max(axis=1)
+        p = np.maximum(p, [null_p(own, null, scheme) for own, null in zip(observed, nulls, strict=True)])
+    return list(zip(observed, p, strict=True))
 
 
-def _maxima(family: Family, scheme: Scheme, work: tuple[Region, slice]) -> Array:
-    region, batch = work
-    return region.scoring(family.statistics(region.span, scheme, batch)).max(axis=1)
+def _scores(family: Family, scheme: Scheme | None, place: Sequence[Region], batch: slice) -> Iterator[Array]:
+    statistics = family.statistics(place[0].span, scheme, batch)
+    return (region.scoring(statistics) for region in place)
+
+
+def _maxima(family: Family, scheme: Scheme, work: tuple[Sequence[Region], slice]) -> Array:
+    return np.array([scores.max(axis=1) for scores in _scores(family, scheme, *work)])
 
 
 def null_p(scores: Array, null: Array, scheme: Scheme) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from groupica.linalg import Array, spans
 
 BATCH = 125
+STREAMED_VALUES = 250_000
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,19 @@ class Scheme:
         """For the subjects who are `present`, from random numbers that all features share."""
         if self.is_exhaustive:
             return self._enumerate(batch)
-        rng = np.random.default_rng([self.seed, self.shuffles, batch.start])
-        keys, groups = rng.random((batch.stop - batch.start, len(self.groups))), self.groups[present]
+        return self._random(self._generator(batch.start), batch.stop - batch.start, present)
+
+    def stream(self) -> Iterator[Rearrangements]:
+        """All the wanted ones, at random, as many at a time as take little memory."""
+        rng = self._generator(0)
+        for span in spans(self.wanted, STREAMED_VALUES // len(self.groups)):
+            yield self._random(rng, span.stop - span.start, slice(None))
+
+    def _generator(self, start: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.shuffles, start])
+
+    def _random(self, rng: np.random.Generator, count: int, present: Array | slice) -> Rearrangements:
+        keys, groups = rng.random((count, len(self.groups))), self.groups[present]
         if not self.shuffles:
             clusters = np.unique(self.groups, return_inverse=True)[1][present]
             return Rearrangements(signs=np.where(keys[:, clusters] < 0.5, -1, 1).astype(np.int8))

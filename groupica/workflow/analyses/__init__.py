@@ -1,5 +1,6 @@
 """The analyses, in the order in which they run. A new one is a file here and an entry in the table."""
 
+import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from groupica.compute.progress import log, stage
 from groupica.errors import GroupICAError
 from groupica.files.keys import key_of
-from groupica.store import names
+from groupica.store import names, run_values
 from groupica.store.output import Output
 from groupica.workflow.analyses.amplitude import Amplitude
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Drawing, Part
@@ -53,7 +54,7 @@ def plan_analyses(options: Any, model: Model) -> list[Analysis]:
 
 def run_analyses(output: Output, analyses: Sequence[Analysis], job: AnalysisJob) -> None:
     """Each runs only if its inputs or its own settings changed."""
-    shared = job.fitted.key, quality_key(job.fitted.reduced), job.chosen
+    shared = job.fitted.key, quality_key(job.fitted.reduced), job.chosen, run_values.FILES
     for analysis in analyses:
         if len(job.chosen) < analysis.least_components:
             log.warning("There are %d components to analyse, too few for %s.", len(job.chosen), analysis.name)
@@ -74,5 +75,6 @@ def all_figures() -> dict[str, Drawing]:
 
 
 def _write(part: Part, folder: Path) -> None:
-    with stage(part.name.capitalize()):
+    # Libraries change the filters for a while, and on several threads may leave them changed.
+    with stage(part.name.capitalize()), warnings.catch_warnings():
         part.write(folder)

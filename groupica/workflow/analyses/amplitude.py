@@ -7,13 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
+from groupica.analysis.stretches import Clock
+from groupica.compute.memory import Sizes
 from groupica.files.table_writer import write_table
-from groupica.inputs.study import StudyMember
+from groupica.inputs.study import Study
 from groupica.linalg import Array
 from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Measure, Part
-from groupica.workflow.analyses.levels import write_levels
-from groupica.workflow.analyses.regression import intensity_factors, run_amplitudes, study_scale
+from groupica.workflow.analyses.levels import (
+    NAME,
+    levels_disk,
+    write_levels,
+)
+from groupica.workflow.analyses.regression import SCALE_TABLE, intensity_factors, run_amplitudes, study_scale
+from groupica.workflow.analyses.runs import FittedRun
 from groupica.workflow.analyses.spectra import common_clock, run_shares, stretch_rows
 from groupica.workflow.analyses.statistics.settings import models_of
 
@@ -31,7 +38,7 @@ class Amplitude(Analysis):
     name = "amplitude"
     section = bool, False
     measures = {"amplitude": Measure("amplitude", "amplitude and fALFF")}
-    tables = {"scale": "amplitude/scale.tsv"}
+    tables = {"scale": SCALE_TABLE}
     on_request = True
 
     @property
@@ -43,6 +50,11 @@ class Amplitude(Analysis):
     def _tests_maps(self) -> bool:
         return any("maps" in model.features for model in models_of(self.options.statistics))
 
+    def disk(self, sizes: Sizes, study: Study) -> float:
+        if not super().is_on:
+            return 0
+        return levels_disk(study, 2 * sizes.order, NAME + len("\tamplitude\tfalff") / 2)
+
     def parts(self, job: AnalysisJob) -> Iterator[Part]:
         study = job.fitted.study
         has_task = self.options.task and any(member.run.events for member in study.members)
@@ -52,7 +64,7 @@ class Amplitude(Analysis):
             yield Part(self.name, self.settings, partial(self.write, job), {})
 
     def _write_scale(self, job: AnalysisJob, folder: Path) -> None:
-        scale = study_scale(job.fitted)
+        scale = study_scale(job)
         rows = [
             {"name": member.name, "sub": member.run.subject, "factor": factor, "basis": basis}
             for member, factor, basis in zip(
@@ -62,19 +74,16 @@ class Amplitude(Analysis):
         write_table(folder / self.tables["scale"], rows)
 
     def write(self, job: AnalysisJob, folder: Path) -> None:
-        fitted, members = job.fitted, job.fitted.study.members
-        factors, clock = dict(zip(members, intensity_factors(fitted), strict=True)), common_clock(members)
-        edges = np.arange(max(int(fitted.study.nyquist / NARROW + 1e-6), 1) + 1) * NARROW
-        slow = (edges[:-1] > SLOW[0] - 1e-9) & (edges[1:] < SLOW[1] + 1e-9)
-
-        def values(member: StudyMember) -> Array:
-            amplitude = factors[member] * run_amplitudes(fitted, member, stretch_rows(member, clock))
-            amplitudes = np.sqrt(np.maximum(run_shares(job, member, clock, edges), 0))
-            falff = (amplitudes[:, slow].sum(axis=1) / amplitudes.sum(axis=1)).mean(axis=0)
-            return np.where(fitted.unseen(member), np.nan, [amplitude, falff]).T[job.chosen].ravel()
-
-        labels = product(job.chosen_names, ("amplitude", "falff"))
-        write_levels(folder / "amplitude", members, ("component", "measure", "value"), labels, values)
+        study = job.fitted.study
+        edges = np.arange(max(int(study.nyquist / NARROW + 1e-6), 1) + 1) * NARROW
+        write_levels(
+            folder / "amplitude",
+            job.runs,
+            ("component", "measure", "value"),
+            product(job.chosen_names, ("amplitude", "falff")),
+            partial(_amplitude_and_falff, common_clock(study.members), edges),
+            intensity_factors(job),
+        )
 
     @classmethod
     def describe(cls, results: StoredResults) -> Iterator[str]:
@@ -93,3 +102,11 @@ class Amplitude(Analysis):
                 f"fALFF the share of its spectral amplitude between {SLOW[0]} and {SLOW[1]} Hz, both "
                 "averaged over stretches as long as the shortest run."
             )
+
+
+def _amplitude_and_falff(clock: Clock | None, edges: Array, run: FittedRun, factor: float) -> Array:
+    amplitude = factor * run_amplitudes(run, stretch_rows(run.member, clock))
+    slow = (edges[:-1] > SLOW[0] - 1e-9) & (edges[1:] < SLOW[1] + 1e-9)
+    amplitudes = np.sqrt(np.maximum(run_shares(run, clock, edges), 0))
+    falff = (amplitudes[:, slow].sum(axis=1) / amplitudes.sum(axis=1)).mean(axis=0)
+    return np.where(run.unseen, np.nan, [amplitude, falff]).T[run.chosen].ravel()

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,6 +11,7 @@ from groupica.compute.memory import Need, Sizes
 from groupica.inputs.study import Study
 from groupica.store.output import Product
 from groupica.store.stored_results import StoredResults
+from groupica.workflow.analyses.runs import FittedRun
 from groupica.workflow.back_reconstruct import FittedStudy
 from groupica.workflow.model import Model
 
@@ -27,6 +29,10 @@ class AnalysisJob:
     @property
     def chosen_names(self) -> list[str]:
         return [self.components[k]["component"] for k in self.chosen]
+
+    @cached_property
+    def runs(self) -> list[FittedRun]:
+        return [FittedRun.of(self.fitted, member, self.chosen) for member in self.fitted.study.members]
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,10 @@ class Analysis(ABC):
 
     def memory(self, sizes: Sizes, study: Study) -> list[Need]:
         return []
+
+    def disk(self, sizes: Sizes, study: Study) -> float:
+        """The bytes that it writes, in the results and the cache."""
+        return 0
 
     def parts(self, job: AnalysisJob) -> Iterator["Part"]:
         """What it writes. Most analyses are one part."""

@@ -1,7 +1,8 @@
 """Static connectivity between the components."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,14 +10,23 @@ from typing import Annotated, Literal
 import numpy as np
 
 from groupica.analysis.connectivity import clean_timecourses, fnc, ledoit_wolf_shrinkage
-from groupica.inputs.study import Study, StudyMember
+from groupica.compute.memory import Sizes
+from groupica.files.keys import key_of
+from groupica.inputs.study import Study
 from groupica.inputs.survey import check_band
 from groupica.linalg import Array
 from groupica.sections.fields import one_of, switch
-from groupica.sections.scans import Band, describe_band
+from groupica.sections.scans import Band, Preprocess, describe_band
+from groupica.store.cache import Entry
 from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Drawing, Measure, Part
-from groupica.workflow.analyses.levels import read_runs, write_levels
+from groupica.workflow.analyses.levels import (
+    NAME,
+    each_run,
+    levels_disk,
+    write_levels,
+)
+from groupica.workflow.analyses.runs import FittedRun
 from groupica.workflow.loading.load import operator_of
 
 ALIKE = 1.05  # the longest run over the shortest
@@ -40,6 +50,9 @@ class Connectivity(Analysis):
 
     def check(self, study: Study) -> None:
         check_band(self.settings, "analysis.connectivity", study.members)
+
+    def disk(self, sizes: Sizes, study: Study) -> float:
+        return levels_disk(study, sizes.pairs, 2 * NAME) + cleaned_disk(sizes, study)
 
     def write(self, job: AnalysisJob, folder: Path) -> None:
         write_connectivity(job, self.settings, self.settings.main_kind, folder / "connectivity")
@@ -74,6 +87,9 @@ class PartialConnectivity(Analysis):
     def is_on(self) -> bool:
         return not self.missing_setting() and (self.is_tested or self.options.connectivity.kind == "both")
 
+    def disk(self, sizes: Sizes, study: Study) -> float:
+        return levels_disk(study, sizes.pairs, 2 * NAME)
+
     def parts(self, job: AnalysisJob) -> Iterator[Part]:
         settings = self.options.connectivity
         yield Part(
@@ -89,63 +105,78 @@ class PartialConnectivity(Analysis):
             yield "Partial connectivity came from the Ledoit-Wolf covariance of the same time courses."
 
 
+@dataclass(frozen=True)
+class Cleaner:
+    """A run's time courses as static and dynamic connectivity take them. The first to ask caches them."""
+
+    preprocess: Preprocess
+    settings: ConnectivitySettings
+    entry: Entry
+
+    def __call__(self, run: FittedRun) -> Array:
+        """(T, chosen components)"""
+        self.entry.ensure(lambda entry: entry.save(values=self._clean(run)))
+        return self.entry.load("values")["values"][:, run.chosen]
+
+    def _clean(self, run: FittedRun) -> Array:
+        member, settings = run.member, self.settings
+        used, confounds = member.with_regressors(self.preprocess), None
+        if used.regressors.size:  # as they were when they were regressed out of the run
+            without = replace(used, regressors=used.regressors[:, :0])
+            confounds = operator_of(without, self.preprocess, member.tr) @ used.regressors
+        return clean_timecourses(
+            run.timecourses(),
+            member.frames,
+            tr=member.tr,
+            confounds=confounds,
+            spikes=settings.despike,
+            high_pass=settings.high_pass,
+            low_pass=settings.low_pass,
+        )
+
+
+def cleaners(job: AnalysisJob, settings: ConnectivitySettings) -> list[Cleaner]:
+    """One for each run."""
+    cache, preprocess = job.fitted.job.cache, job.fitted.job.settings.preprocess
+    shared = key_of(job.fitted.key, preprocess, settings.model_dump(exclude={"kind"}))
+    return [
+        Cleaner(preprocess, settings, cache.entry("timecourses", m.name, shared, m.cleaning_key, m.tr))
+        for m in job.fitted.study.members
+    ]
+
+
+def cleaned_disk(sizes: Sizes, study: Study) -> float:
+    return 8.0 * sizes.order * sum(len(member.frames) for member in study.members)
+
+
 def common_shrinkage(job: AnalysisJob, settings: ConnectivitySettings, kind: str) -> float | None:
     """For partial correlations of runs that differ in length, as shorter ones would be shrunk more."""
-    members = job.fitted.study.members
-    lengths = [len(member.frames) for member in members]
+    lengths = [len(member.frames) for member in job.fitted.study.members]
     if kind != "partial" or max(lengths) <= ALIKE * min(lengths):
         return None
-    return float(np.mean([ledoit_wolf_shrinkage(cleaned(job, member, settings)) for member in members]))
+    own = each_run(lambda run, clean: ledoit_wolf_shrinkage(clean(run)), job.runs, cleaners(job, settings))
+    return float(np.mean(own))
 
 
 def write_connectivity(job: AnalysisJob, settings: ConnectivitySettings, kind: str, folder: Path) -> None:
-    members, shrinkage = job.fitted.study.members, common_shrinkage(job, settings, kind)
-
-    def values(member: StudyMember) -> Array:
-        seen, matrix = ~job.fitted.unseen(member)[job.chosen], np.full((len(job.chosen),) * 2, np.nan)
-        if seen.any():
-            matrix[np.ix_(seen, seen)] = fnc(cleaned(job, member, settings)[:, seen], kind, shrinkage)
-        return matrix[np.triu_indices(len(job.chosen), 1)]
-
     write_levels(
-        folder, members, ("component_a", "component_b", "z"), combinations(job.chosen_names, 2), values
+        folder,
+        job.runs,
+        ("component_a", "component_b", "z"),
+        combinations(job.chosen_names, 2),
+        partial(_edges, kind, common_shrinkage(job, settings, kind)),
+        cleaners(job, settings),
     )
 
 
-def connectivity_matrices(job: AnalysisJob) -> Callable[[StudyMember], Array]:
-    """Each run's square matrix of Fisher z, from what `Connectivity` wrote."""
-    edges = dict(
-        zip(
-            job.fitted.study.members,
-            read_runs(job.done["connectivity"].folder / "connectivity")[1],
-            strict=True,
-        )
-    )
-
-    def matrix(member: StudyMember) -> Array:
-        upper = np.zeros((len(job.chosen),) * 2)
-        upper[np.triu_indices(len(upper), 1)] = edges[member]
-        return upper + upper.T
-
-    return matrix
+def connectivity_folder(job: AnalysisJob) -> Path:
+    """Where `Connectivity` wrote. Its pairs are in the order of np.triu_indices."""
+    return job.done["connectivity"].folder / "connectivity"
 
 
-def cleaned(job: AnalysisJob, member: StudyMember, settings: ConnectivitySettings) -> Array:
-    """The chosen components' time courses, as both static and dynamic connectivity take them."""
-    cleaning = job.fitted.job.settings.preprocess
-    used = member.with_regressors(cleaning)
-    confounds = None
-    if used.regressors.size:  # as they were when they were regressed out of the run
-        confounds = (
-            operator_of(replace(used, regressors=used.regressors[:, :0]), cleaning, member.tr)
-            @ used.regressors
-        )
-    return clean_timecourses(
-        job.fitted.timecourses(member)[:, job.chosen],
-        member.frames,
-        tr=member.tr,
-        confounds=confounds,
-        spikes=settings.despike,
-        high_pass=settings.high_pass,
-        low_pass=settings.low_pass,
-    )
+def _edges(kind: str, shrinkage: float | None, run: FittedRun, clean: Cleaner) -> Array:
+    seen = ~run.unseen[run.chosen]
+    matrix = np.full((len(seen), len(seen)), np.nan)
+    if seen.any():
+        matrix[np.ix_(seen, seen)] = fnc(clean(run)[:, seen], kind, shrinkage)
+    return matrix[np.triu_indices(len(seen), 1)]

@@ -1,55 +1,142 @@
-"""The long tables in which a measure is written for runs, for subjects and for the group."""
+"""Measures each run in dask tasks, and writes the long tables of the runs, the subjects and the group."""
 
+import shutil
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from groupica.compute.graphs import batches, each, fold
 from groupica.files.disk import atomic
-from groupica.files.table_writer import format_cells, format_rows, unguard
-from groupica.inputs.study import StudyMember, by_subject
+from groupica.files.table_writer import LongRows, format_cells, with_start
+from groupica.inputs.study import Study, by_subject
 from groupica.linalg import Array, present_mean
-from groupica.store import names
+from groupica.store import run_values
+from groupica.store.run_values import GROUP, RUNS, SUBJECTS
+from groupica.workflow.analyses.runs import FittedRun
+
+NUMBER = 11.7  # characters that a value takes in a table, on average
+NAME = len("ic001\t")
 
 
 def write_levels(
     folder: Path,
-    members: Sequence[StudyMember],
+    runs: Sequence[FittedRun],
     columns: Sequence[str],
     labels: Iterable[Sequence[Any]],
-    values_of: Callable[[StudyMember], Array],
-) -> Array:
-    """Streams a value for each label to the tables of runs, subjects and the group, and returns the last.
+    values_of: Callable[..., Array],
+    *arguments: Iterable[Any],
+) -> None:
+    """Tables a value for each label: of each run, each subject and the group, where a subject counts once.
 
-    `columns` names the labels' parts and then the value. Each subject counts once in the group.
+    `columns` names the labels' parts and then the value. As with `map`, `values_of` is called with a run and
+    with its item from each of `arguments`. It is sent to the workers, so it should not hold the whole job.
     """
-    rows = [format_cells(label) for label in labels]
-    header = format_cells(columns)[:-1] + "\n"
-    total, count = np.zeros(len(rows)), np.zeros(len(rows))
-    runs, subjects, group = (Path(names.level_table(str(folder), level)) for level in names.LEVELS)
-    with atomic(runs) as run_table, atomic(subjects) as subject_table, atomic(group) as group_table:
-        run_table.write(f"name\tsub\t{header}".encode())
-        subject_table.write(f"sub\t{header}".encode())
-        for own in by_subject(members):
-            values = np.array([values_of(member) for member in own], float)
-            for member, run_values in zip(own, values, strict=True):
-                run_table.write(
-                    format_rows(format_cells([member.name, member.run.subject]), rows, run_values)
-                )
+    write_and_keep(folder, runs, columns, labels, lambda *own: (values_of(*own), None), *arguments)
+
+
+def write_and_keep(
+    folder: Path,
+    runs: Sequence[FittedRun],
+    columns: Sequence[str],
+    labels: Iterable[Sequence[Any]],
+    measure: Callable[..., tuple[Array, Any]],
+    *arguments: Iterable[Any],
+) -> list[Any]:
+    """As `write_levels`, but `measure` also gives something small, which is returned for each run."""
+    rows, header = LongRows.of(labels), format_cells(columns)[:-1] + "\n"
+    calls, pieces = zip(runs, *arguments, strict=True), list[_Piece]()
+    for subjects in batches(by_subject(runs)):
+        pieces.append(_Piece(folder, len(pieces), [[next(calls) for _ in own] for own in subjects]))
+    sums = fold(_Sums.merge, partial(_write_piece, rows, measure), pieces)
+
+    with atomic(folder / RUNS) as table:
+        table.write(f"name\tsub\t{header}".encode())
+        _join(pieces, RUNS, table)
+    with atomic(folder / SUBJECTS) as table:
+        table.write(f"sub\t{header}".encode())
+        _join(pieces, SUBJECTS, table)
+    with atomic(folder / GROUP) as table:
+        table.write(header.encode() + rows.filled(sums.total / np.where(sums.count, sums.count, np.nan)))
+    with atomic(folder / run_values.ARRAY) as array:
+        run_values.write_header(array, len(runs), rows.count)
+        _join(pieces, run_values.ARRAY, array)
+    run_values.write_index(folder, [run.member.name for run in runs])
+    return sums.kept
+
+
+def each_run(function: Callable[..., Any], runs: Iterable[Any], *arguments: Iterable[Any]) -> list[Any]:
+    """`map` on the workers, with a few runs to a task."""
+    calls = batches(list(zip(runs, *arguments, strict=True)))
+    return [
+        found for batch in each(lambda batch: [function(*own) for own in batch], calls) for found in batch
+    ]
+
+
+def levels_disk(study: Study, labels: float, characters: float) -> float:
+    """The bytes that `write_levels` writes for so many labels, each of so many characters with its tabs."""
+    row = characters + NUMBER
+    runs = sum(len(member.name) + len(member.run.subject) + 2 + row + 8 for member in study.members)
+    subjects = sum(len(own[0].run.subject) + 1 + row for own in by_subject(study.members))
+    return labels * (runs + subjects + row)
+
+
+def levels_memory(study: Study, labels: float) -> float:
+    """The bytes that a worker needs to table so many labels: a subject's values, and a run's text."""
+    return labels * (300 + 32 * max(map(len, by_subject(study.members))))
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Some subjects' part of the files. Its task writes it, so that only sums travel back from a worker."""
+
+    folder: Path
+    number: int
+    subjects: list[list[tuple[Any, ...]]]  # the arguments for each of their runs
+
+    def path(self, name: str) -> Path:
+        return self.folder / f".{name}.{self.number}.partial"
+
+
+@dataclass(frozen=True)
+class _Sums:
+    total: Array  # of the subjects' values
+    count: Array  # of those who have one
+    kept: list[Any]
+
+    def merge(self, later: "_Sums") -> "_Sums":
+        return _Sums(self.total + later.total, self.count + later.count, self.kept + later.kept)
+
+
+def _write_piece(rows: LongRows, measure: Callable[..., tuple[Array, Any]], piece: _Piece) -> _Sums:
+    total, count, kept = np.zeros(rows.count), np.zeros(rows.count), []
+    with ExitStack() as stack:
+        run_table, subject_table, array = (
+            stack.enter_context(atomic(piece.path(name))) for name in (RUNS, SUBJECTS, run_values.ARRAY)
+        )
+        for calls in piece.subjects:
+            values = np.empty((len(calls), rows.count), run_values.DTYPE)
+            for i, (run, *others) in enumerate(calls):
+                values[i], own = measure(run, *others)
+                kept.append(own)
+                text = rows.filled(values[i])
+                run_table.write(with_start([run.member.name, run.run.subject], text))
+            array.write(values.tobytes())
             mean = present_mean(values)
-            subject_table.write(format_rows(format_cells([own[0].run.subject]), rows, mean))
-            total, count = total + np.nan_to_num(mean), count + ~np.isnan(mean)
-        mean = total / np.where(count, count, np.nan)
-        group_table.write(header.encode() + format_rows("", rows, mean))
-    return mean
+            if len(calls) > 1:  # an only run's text is its subject's too
+                text = rows.filled(mean)
+            subject_table.write(with_start([run.run.subject], text))
+            total += np.nan_to_num(mean)
+            count += ~np.isnan(mean)
+    return _Sums(total, count, kept)
 
 
-def read_runs(folder: Path) -> tuple[list[dict[str, str]], Array]:
-    """A measure's labels, and its (runs, labels) values."""
-    import pandas as pd
-
-    group = pd.read_csv(folder / "group.tsv", sep="\t", dtype=str, keep_default_na=False)
-    labels = group.iloc[:, :-1].map(unguard).to_dict("records")
-    values = pd.read_csv(folder / "runs.tsv", sep="\t", usecols=[group.columns[-1]], dtype=float)
-    return labels, values.to_numpy().reshape(-1, len(labels))
+def _join(pieces: Sequence[_Piece], name: str, out: Any) -> None:
+    for piece in pieces:
+        with piece.path(name).open("rb") as stream:
+            shutil.copyfileobj(stream, out, 2**20)
+        piece.path(name).unlink()

@@ -1,5 +1,6 @@
 """Each run's dual regression in the data's own units, for the analyses in which amplitude matters."""
 
+import csv
 from functools import partial
 from pathlib import Path
 
@@ -10,42 +11,46 @@ from groupica.analysis.gain import Scale, common_scale, noise_level
 from groupica.analysis.stretches import Clock
 from groupica.compute.graphs import each
 from groupica.images.space import Space
-from groupica.inputs.study import StudyMember
 from groupica.linalg import Array
 from groupica.stages.screening.mask import has_baseline
 from groupica.store.cache import Entry
+from groupica.workflow.analyses.analysis import AnalysisJob
+from groupica.workflow.analyses.levels import (
+    each_run,
+)
+from groupica.workflow.analyses.runs import FittedRun
 from groupica.workflow.analyses.spectra import common_clock, stretch_rows
 from groupica.workflow.back_reconstruct import FittedStudy, unshrunk_maps
 from groupica.workflow.loading.load import Loader
 from groupica.workflow.records import Decomposition, ReducedRun
 
-
-def intensity_factors(fitted: FittedStudy) -> Array:
-    """What brings each run to the study's common scale, as a scanner's gain is arbitrary."""
-    return study_scale(fitted).factors
+SCALE_TABLE = "amplitude/scale.tsv"
 
 
-def study_scale(fitted: FittedStudy) -> Scale:
-    members = fitted.study.members
-    if not fitted.study.has_scans:  # another tool's maps need not share their time courses' units
-        return Scale(np.ones(len(members)), ["none"] * len(members))
-    means, noise = np.transpose(each(_levels, fitted.reduced.runs))
-    strengths = np.full((len(members), len(fitted.components)), np.nan)
+def intensity_factors(job: AnalysisJob) -> Array:
+    """What brings each run to the study's common scale, as `Amplitude` recorded it."""
+    if not job.fitted.study.has_scans:  # another tool's maps need not share their time courses' units
+        return np.ones(len(job.runs))
+    with (job.done["scale"].folder / SCALE_TABLE).open(encoding="utf-8") as table:
+        return np.array([row["factor"] for row in csv.DictReader(table, delimiter="\t")], float)
+
+
+def study_scale(job: AnalysisJob) -> Scale:
+    """A scanner's gain is arbitrary."""
+    means, noise = np.transpose(each_run(_levels, job.fitted.reduced.runs))
+    strengths = np.full((len(job.runs), len(job.components)), np.nan)
     if np.isnan(means).any():
-        clock = common_clock(members)
-        for i, member in enumerate(members):
-            stretches = stretch_rows(member, clock) or stretch_rows(member, None)
-            strengths[i] = run_amplitudes(fitted, member, stretches)
+        strengths[:] = each_run(partial(_strengths, common_clock(job.fitted.study.members)), job.runs)
     return common_scale(means, noise, strengths)
 
 
-def run_amplitudes(fitted: FittedStudy, member: StudyMember, stretches: list[Array]) -> Array:
+def run_amplitudes(run: FittedRun, stretches: list[Array]) -> Array:
     """(N,) in the run's own units."""
     if not stretches:
-        return np.full(len(fitted.components), np.nan)
-    courses = fitted.regression_timecourses(member)
-    found = amplitudes(courses, member.frames, stretches, member.facts["regressors"])
-    return np.where(fitted.unseen(member), np.nan, found)
+        return np.full(len(run.unseen), np.nan)
+    member = run.member
+    found = amplitudes(run.regression_timecourses(), member.frames, stretches, member.n_regressors)
+    return np.where(run.unseen, np.nan, found)
 
 
 def regression_maps(fitted: FittedStudy, runs: list[ReducedRun]) -> list[Entry]:
@@ -61,6 +66,10 @@ def regression_maps(fitted: FittedStudy, runs: list[ReducedRun]) -> list[Entry]:
     group = Decomposition(decomposition.entry, decomposition.identity)  # without what grows with the study
     each(partial(_regress, Loader.of(job, fitted.space), group, clock), zip(runs, entries, strict=True))
     return entries
+
+
+def _strengths(clock: Clock | None, run: FittedRun) -> Array:
+    return run_amplitudes(run, stretch_rows(run.member, clock) or stretch_rows(run.member, None))
 
 
 def _levels(run: ReducedRun) -> tuple[float, float]:

@@ -1,17 +1,25 @@
 """How each component's power is shared among frequency bands."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from groupica.analysis.spectra import band_shares
 from groupica.analysis.stretches import Clock
-from groupica.inputs.study import StudyMember
+from groupica.compute.memory import Sizes
+from groupica.inputs.study import Study, StudyMember
 from groupica.linalg import Array
 from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Measure
-from groupica.workflow.analyses.levels import write_levels
+from groupica.workflow.analyses.levels import (
+    NAME,
+    levels_disk,
+    write_levels,
+)
+from groupica.workflow.analyses.runs import FittedRun
 
 LEAST_SHARE = 1e-4  # of the power: below this a band holds only leakage
 BAND_WIDTH, TOP_BAND = 0.025, 0.25  # Hz
@@ -22,18 +30,18 @@ class Spectra(Analysis):
     measures = {"spectra": Measure("spectra", "band power")}
     least_components = 0
 
+    def disk(self, sizes: Sizes, study: Study) -> float:
+        return levels_disk(study, sizes.order * (len(band_edges(study)) - 1), NAME + len("0.025-0.05\t"))
+
     def write(self, job: AnalysisJob, folder: Path) -> None:
-        fitted, clock = job.fitted, common_clock(job.fitted.study.members)
-        count = max(1, int(min(fitted.study.nyquist, TOP_BAND) / BAND_WIDTH + 1e-6))
-        edges = np.arange(count + 1) * BAND_WIDTH
-
-        def band_power(member: StudyMember) -> Array:
-            shares = run_shares(job, member, clock, edges)
-            return np.log10(np.maximum(shares, LEAST_SHARE)).mean(axis=0).T.ravel()
-
-        labels = [(name, f"{low:g}-{low + BAND_WIDTH:g}") for name in fitted.components for low in edges[:-1]]
+        study, edges = job.fitted.study, band_edges(job.fitted.study)
+        bands = [f"{low:g}-{low + BAND_WIDTH:g}" for low in edges[:-1]]
         write_levels(
-            folder / "spectra", fitted.study.members, ("component", "band", "log_power"), labels, band_power
+            folder / "spectra",
+            job.runs,
+            ("component", "band", "log_power"),
+            product(job.fitted.components, bands),
+            partial(_band_power, common_clock(study.members), edges),
         )
 
     @classmethod
@@ -45,6 +53,15 @@ class Spectra(Analysis):
                 "averaged over "
                 "stretches as long as the shortest run and sampled as at the longest TR."
             )
+
+
+def band_edges(study: Study) -> Array:
+    count = max(1, int(min(study.nyquist, TOP_BAND) / BAND_WIDTH + 1e-6))
+    return np.arange(count + 1) * BAND_WIDTH
+
+
+def _band_power(clock: Clock | None, edges: Array, run: FittedRun) -> Array:
+    return np.log10(np.maximum(run_shares(run, clock, edges), LEAST_SHARE)).mean(axis=0).T.ravel()
 
 
 def common_clock(members: list[StudyMember]) -> Clock | None:
@@ -59,11 +76,11 @@ def stretch_rows(member: StudyMember, clock: Clock | None) -> list[Array]:
     return [np.arange(len(member.frames))]
 
 
-def run_shares(job: AnalysisJob, member: StudyMember, clock: Clock | None, edges: Array) -> Array:
+def run_shares(run: FittedRun, clock: Clock | None, edges: Array) -> Array:
     """(stretches, bands, N), or a stretch of NaN for a run with no TR or far shorter than the rest."""
-    shares = np.empty(0)
+    member, shares = run.member, np.empty(0)
     if clock and member.tr:
-        shares = band_shares(job.fitted.timecourses(member), member.tr, member.frames, clock, edges)
+        shares = band_shares(run.timecourses(), member.tr, member.frames, clock, edges)
     if not len(shares):
-        return np.full((1, len(edges) - 1, len(job.components)), np.nan)
-    return np.where(job.fitted.unseen(member), np.nan, shares)
+        return np.full((1, len(edges) - 1, len(run.unseen)), np.nan)
+    return np.where(run.unseen, np.nan, shares)

@@ -25,10 +25,16 @@ from groupica.inputs.study import Study, StudyMember, mean_of_subjects
 from groupica.inputs.survey import require_tr
 from groupica.linalg import Array
 from groupica.sections.fields import Section, one_of, switch
+from groupica.sections.scans import Preprocess
 from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Drawing, Measure, Part
-from groupica.workflow.analyses.levels import write_levels
+from groupica.workflow.analyses.levels import (
+    NAME,
+    levels_disk,
+    write_and_keep,
+)
 from groupica.workflow.analyses.regression import intensity_factors
+from groupica.workflow.analyses.runs import FittedRun
 from groupica.workflow.loading.load import operator_of
 
 MAX_CONDITIONS = 200
@@ -62,6 +68,13 @@ class Task(Analysis):
 
     def memory(self, sizes: Sizes, study: Study) -> list[Need]:
         return [Need(PLOTTING + 3 * sizes.maps)] if any(member.run.events for member in study.members) else []
+
+    def disk(self, sizes: Sizes, study: Study) -> float:
+        plan = self._plan(study, [])
+        if not plan:
+            return 0
+        characters = NAME + 1 + np.mean([len(name) for name in plan.contrasts])
+        return levels_disk(study, len(plan.contrasts) * sizes.order, float(characters))
 
     def parts(self, job: AnalysisJob) -> Iterator[Part]:
         plan = self._plan(job.fitted.study, [])
@@ -101,7 +114,7 @@ class Task(Analysis):
             hrf = results.config["analysis"]["task"]["hrf"]
             yield (
                 f"{courses} were regressed on the task, convolved with the {hrf} response "
-                "function, with AR(1) errors, using nilearn (Abraham et al., 2014)."
+                "function, with AR(1) errors, as in nilearn (Abraham et al., 2014)."
             )
 
 
@@ -139,44 +152,56 @@ def plan_task(members: list[StudyMember], settings: TaskSettings) -> TaskPlan | 
     return TaskPlan(events, conditions, contrasts)
 
 
-def write_task(job: AnalysisJob, plan: TaskPlan, settings: TaskSettings, folder: Path) -> None:
-    fitted, chosen, components = job.fitted, job.chosen, job.chosen_names
-    members, cleaning = fitted.study.members, fitted.job.settings.preprocess
-    summaries: dict[StudyMember, Array] = {}
-    factors = dict(zip(members, intensity_factors(fitted), strict=True))
+@dataclass(frozen=True)
+class _RunModel:
+    conditions: list[str]
+    contrasts: Array
+    hrf: str
+    cleaning: Preprocess
 
-    def effects(member: StudyMember) -> Array:
-        if member not in plan.events or not member.tr:
-            return np.full(len(plan.contrasts) * len(chosen), np.nan)
-        events, frames = plan.events[member], member.frames
-        times = member.start + member.tr * np.arange(frames[-1] + 1 + RESPONSE / member.tr)
-        regressors = observed(
-            task_regressors(events.timing, events.conditions, plan.conditions, times, settings.hrf), frames
-        )
-        if not summaries:  # the first run's model, for the figure
-            columns = {"time": times[frames], **dict(zip(plan.conditions, regressors[frames].T, strict=True))}
-            rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-            write_table(
-                folder / Task.tables["task_model"], [row | {"name": member.name} for row in rows], ["name"]
-            )
+    def regressors(self, member: StudyMember, events: Events) -> tuple[Array, Array]:
+        """Every volume's time, and its regressors. They go on until the last response is over."""
+        assert member.tr
+        times = member.start + member.tr * np.arange(member.frames[-1] + 1 + RESPONSE / member.tr)
+        found = task_regressors(events.timing, events.conditions, self.conditions, times, self.hrf)
+        return times, observed(found, member.frames)
+
+    def fit(self, run: FittedRun, events: Events | None, factor: float) -> tuple[Array, Array | None]:
+        """The effects; and R squared above each contrast's t."""
+        member, frames = run.member, run.member.frames
+        if events is None or not member.tr:
+            return np.full(len(self.contrasts) * len(run.chosen), np.nan), None
+        regressors = self.regressors(member, events)[1]
         # The design goes through the same cleaning as the data, or the effects would be biased.
-        operator = operator_of(member.with_regressors(cleaning), cleaning, member.tr)
+        operator = operator_of(member.with_regressors(self.cleaning), self.cleaning, member.tr)
         drifts = np.c_[np.ones(len(frames)), operator @ drift_regressors(frames, member.tr)[:, 1:]]
         fit = fit_task(
-            factors[member] * fitted.regression_timecourses(member)[:, chosen],
+            factor * run.regression_timecourses()[:, run.chosen],
             operator @ regressors[frames],
             operator @ np.gradient(regressors, axis=0)[frames],
             drifts[:, np.linalg.norm(drifts, axis=0) > 0.1 * np.sqrt(len(frames) / 2)],
-            np.array(list(plan.contrasts.values())),
+            self.contrasts,
             lost=len(frames) - 1 - operator.rank(),
         )
-        unseen = fitted.unseen(member)[chosen]
-        summaries[member] = np.where(unseen, np.nan, np.r_[[fit.r2], fit.t])
-        return np.where(unseen, np.nan, fit.effects).ravel()
+        unseen = run.unseen[run.chosen]
+        return np.where(unseen, np.nan, fit.effects).ravel(), np.where(unseen, np.nan, np.r_[[fit.r2], fit.t])
 
-    labels = [(component, name) for name in plan.contrasts for component in components]
-    write_levels(folder / "task", members, ("component", "condition", "beta"), labels, effects)
-    r2, *t = mean_of_subjects(summaries)
+
+def write_task(job: AnalysisJob, plan: TaskPlan, settings: TaskSettings, folder: Path) -> None:
+    components, members = job.chosen_names, job.fitted.study.members
+    contrasts = np.array(list(plan.contrasts.values()))
+    model = _RunModel(plan.conditions, contrasts, settings.hrf, job.fitted.job.settings.preprocess)
+    _write_first_model(folder / Task.tables["task_model"], model, *next(iter(plan.events.items())))
+    summaries = write_and_keep(
+        folder / "task",
+        job.runs,
+        ("component", "condition", "beta"),
+        [(component, name) for name in plan.contrasts for component in components],
+        model.fit,
+        map(plan.events.get, members),
+        intensity_factors(job),
+    )
+    r2, *t = mean_of_subjects({m: own for m, own in zip(members, summaries, strict=True) if own is not None})
     write_table(
         folder / Task.tables["task_fit"],
         [
@@ -185,3 +210,17 @@ def write_task(job: AnalysisJob, plan: TaskPlan, settings: TaskSettings, folder:
             for rank, k in enumerate(np.argsort(-r2, kind="stable"), 1)
         ],
     )
+
+
+def _write_first_model(path: Path, model: _RunModel, member: StudyMember, events: Events) -> None:
+    """For the figure."""
+    times, regressors = model.regressors(member, events)
+    rows = [
+        {
+            "name": member.name,
+            "time": times[frame],
+            **dict(zip(model.conditions, regressors[frame], strict=True)),
+        }
+        for frame in member.frames
+    ]
+    write_table(path, rows)

@@ -15,24 +15,33 @@ from groupica.compute.progress import log
 from groupica.errors import listing
 from groupica.files.disk import atomic
 from groupica.files.keys import key_of
-from groupica.files.table_writer import format_cells, format_rows, write_table
+from groupica.files.table_writer import LongRows, with_start, write_table
 from groupica.inputs.study import Study, StudyMember, by_subject, mean_of_subjects
 from groupica.linalg import Array, present_mean
 from groupica.sections.fields import switch
 from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Drawing, Measure, Part
-from groupica.workflow.analyses.connectivity import ConnectivitySettings, cleaned
+from groupica.workflow.analyses.connectivity import Cleaner, ConnectivitySettings, cleaned_disk, cleaners
 from groupica.workflow.analyses.dynamics.group_states import (
     SET_ASIDE,
     GroupStates,
     fit_group_states,
+    sample_spacing,
     sample_windows,
+    trial_spacing,
     try_states,
 )
 from groupica.workflow.analyses.dynamics.windows import DynamicsSettings, Windows, plan_windows
-from groupica.workflow.analyses.levels import write_levels
+from groupica.workflow.analyses.levels import (
+    NAME,
+    levels_disk,
+    write_and_keep,
+    write_levels,
+)
+from groupica.workflow.analyses.runs import FittedRun
 
 FEWEST_WINDOWS = 5  # in a state, for a run to have its connectivity there
+USUAL_STATES = 5  # while a rule has yet to choose how many
 SHORT_RUNS = 0.1  # the quantile of length that limits the rates: one aborted run must not
 
 
@@ -53,6 +62,18 @@ class Dynamics(Analysis):
     def memory(self, sizes: Sizes, study: Study) -> list[Need]:
         return [Need(PLOTTING + 3 * sizes.maps + 6 * sizes.volumes * sizes.order**2)]
 
+    def disk(self, sizes: Sizes, study: Study) -> float:
+        count = USUAL_STATES if self.settings.states == "auto" else self.settings.states
+        plan = plan_windows(study.members, self.settings)
+        size: float = sum(
+            len(own.starts) * (len(own.member.name + own.member.run.subject) + 8) for own in plan
+        )
+        size += levels_disk(study, count * sizes.pairs, 2 * NAME + 2)
+        size += levels_disk(study, count * (count + 1) + 1 + len(MetaStates.NAMES), len("transition_rate"))
+        if not self.options.connectivity:
+            size += cleaned_disk(sizes, study)
+        return size
+
     def parts(self, job: AnalysisJob) -> Iterator[Part]:
         inputs = self.settings, self.options.connectivity, self.model.settings.seed
         yield Part(self.name, inputs, partial(self.write, job), self.tables)
@@ -60,59 +81,58 @@ class Dynamics(Analysis):
     def write(self, job: AnalysisJob, folder: Path) -> None:
         members, seed = job.fitted.study.members, self.model.settings.seed
         pairs = list(combinations(job.chosen_names, 2))
-        plan = plan_windows(
-            members, self.settings, [m for m in members if job.fitted.unseen(m)[job.chosen].any()]
-        )
-
-        def real(member: StudyMember) -> Array:
-            return cleaned(job, member, self.options.connectivity or ConnectivitySettings())
-
-        def surrogate(member: StudyMember) -> Array:
-            return stationary_surrogate(
-                real(member), np.random.default_rng([seed, int(key_of(member.name), 16)])
-            )
-
-        states = fit_group_states(*sample_windows(plan, real, len(pairs)), self.settings, seed)
+        unusable = {run.member for run in job.runs if run.unseen[run.chosen].any()}
+        plan = plan_windows(members, self.settings, unusable)
+        cleaning = cleaners(job, self.options.connectivity or ConnectivitySettings())
+        states = self._find_states(job, plan, cleaning, folder)
         count = len(states.centroids)
         with atomic(folder / self.tables["centroids"]) as table:
             table.write(b"state\tcomponent_a\tcomponent_b\tz\n")
+            rows = LongRows.of(pairs)
             for state, centroid in enumerate(states.centroids, 1):
-                table.write(format_rows(f"{state}\t", [f"{a}\t{b}\t" for a, b in pairs], centroid))
-        baseline = try_states(sample_windows(plan, surrogate, len(pairs))[0], self.settings.distance, seed)
+                table.write(with_start([state], rows.filled(centroid)))
+        found = write_and_keep(
+            folder / "dynamics/state_fnc",
+            job.runs,
+            ("state", "component_a", "component_b", "z"),
+            ((state + 1, *pair) for state in range(count) for pair in pairs),
+            partial(_follow_states, states, seed),
+            cleaning,
+            plan,
+        )
+        visits, stationary = (Visits.comparable(kind) for kind in zip(*found, strict=True))
+        baseline = mean_of_subjects({m: own.dwell for m, own in zip(members, stationary, strict=True)})
+        self._write_visits(job, folder, plan, dict(zip(members, visits, strict=True)), baseline)
+
+    def _find_states(
+        self, job: AnalysisJob, plan: list[Windows], cleaning: list[Cleaner], folder: Path
+    ) -> GroupStates:
+        """It also tables how well each number of states fits, beside the same for time courses with none."""
+        seed, order = self.model.settings.seed, len(job.chosen)
+        total = sum(len(windows.starts) for windows in plan)
+        every = sample_spacing(total, order * (order - 1) // 2)
+        real = [partial(clean, run) for run, clean in zip(job.runs, cleaning, strict=True)]
+        states = fit_group_states(*sample_windows(plan, real, every), self.settings, seed)
+
+        surrogates = [
+            partial(_surrogate, seed, run, clean) for run, clean in zip(job.runs, cleaning, strict=True)
+        ]
+        few = sample_windows(plan, surrogates, every * trial_spacing(-(-total // every)))[0]
+        baseline, count = try_states(few, self.settings.distance, seed), len(states.centroids)
         trials = [
             {"states": k, **vars(trial), "baseline_silhouette": baseline[k].silhouette, "used": k == count}
             for k, trial in states.trials.items()
         ]
         write_table(folder / self.tables["choice_of_k"], trials)
-
-        visits, stationary, windows_of = {}, {}, dict(zip(members, plan, strict=True))
-
-        def state_fnc(member: StudyMember) -> Array:
-            """Each run's windows are made once, so this also keeps what the other tables need."""
-            windows = windows_of[member]
-            values = windows.fnc(real(member))
-            visit = visits[member] = Visits.of(windows, values, states)
-            stationary[member] = Visits.of(windows, windows.fnc(surrogate(member)), states)
-            means = np.full((count, len(pairs)), np.nan)
-            for state in range(count):
-                if (visit.states == state).sum() * windows.step >= FEWEST_WINDOWS * windows.stride:
-                    means[state] = values[visit.states == state].mean(axis=0)
-            return means.ravel()
-
-        labels = [(state + 1, *pair) for state in range(count) for pair in pairs]
-        write_levels(
-            folder / "dynamics/state_fnc",
-            members,
-            ("state", "component_a", "component_b", "z"),
-            labels,
-            state_fnc,
-        )
-        visits = dict(zip(visits, Visits.comparable(visits.values()), strict=True))
-        dwell = [visit.dwell for visit in Visits.comparable(stationary.values())]
-        self._write_visits(folder, plan, visits, mean_of_subjects(dict(zip(stationary, dwell, strict=True))))
+        return states
 
     def _write_visits(
-        self, folder: Path, plan: list[Windows], visits: dict[StudyMember, "Visits"], baseline: Array
+        self,
+        job: AnalysisJob,
+        folder: Path,
+        plan: list[Windows],
+        visits: dict[StudyMember, "Visits"],
+        baseline: Array,
     ) -> None:
         members, numbers = list(visits), range(1, len(baseline) + 1)
         labels: list[tuple[str, int | None, int | None]] = []
@@ -124,23 +144,20 @@ class Dynamics(Analysis):
         ]
         labels.append(("transitions", None, None))
         columns = ("measure", "state", "to_state", "value")
-        write_levels(folder / "dynamics", members, columns, labels, lambda member: visits[member].row())
-        meta = [(name,) for name in MetaStates.NAMES]
+        rows = (own.row() for own in visits.values())
+        write_levels(folder / "dynamics", job.runs, columns, labels, lambda run, row: row, rows)
         write_levels(
-            folder / "dynamics/meta_states", members, ("measure", "value"), meta, lambda m: visits[m].meta
+            folder / "dynamics/meta_states",
+            job.runs,
+            ("measure", "value"),
+            [(name,) for name in MetaStates.NAMES],
+            lambda run, row: row,
+            (own.meta for own in visits.values()),
         )
         with atomic(folder / self.tables["windows"]) as table:
             table.write(b"name\tsub\ttime\tstate\n")
             for windows in plan:
-                member, states = windows.member, visits[windows.member].states
-                times = [f"{time:g}\t" for time in windows.times()]
-                table.write(
-                    format_rows(
-                        format_cells([member.name, member.run.subject]),
-                        times,
-                        np.where(states == SET_ASIDE, np.nan, states + 1),
-                    )
-                )
+                table.write(_window_rows(windows, visits[windows.member].states))
 
         occupancy = np.array(
             [present_mean(visits[member].occupancy for member in own) for own in by_subject(members)]
@@ -196,6 +213,30 @@ class Dynamics(Analysis):
             )
 
 
+def _surrogate(seed: int, run: FittedRun, clean: Cleaner) -> Array:
+    return stationary_surrogate(clean(run), np.random.default_rng([seed, int(key_of(run.member.name), 16)]))
+
+
+def _follow_states(
+    states: GroupStates, seed: int, run: FittedRun, clean: Cleaner, windows: Windows
+) -> tuple[Array, tuple["Visits", "Visits"]]:
+    """The run's connectivity in each state; and its visits, beside those of its stationary surrogate."""
+    stationary = Visits.of(windows, windows.fnc(_surrogate(seed, run, clean)), states)
+    values = windows.fnc(clean(run))
+    visits, means = Visits.of(windows, values, states), np.full(states.centroids.shape, np.nan)
+    for state in range(len(means)):
+        inside = visits.states == state
+        if inside.sum() * windows.step >= FEWEST_WINDOWS * windows.stride:
+            means[state] = inside.astype(values.dtype) @ values / inside.sum()
+    return means.ravel(), (visits, stationary)
+
+
+def _window_rows(windows: Windows, states: Array) -> bytes:
+    cells = np.c_[windows.times(), np.where(states == SET_ASIDE, np.nan, states + 1)]
+    rows = (b"%g\t%g\n" * len(cells)) % tuple(cells.ravel().tolist())
+    return with_start([windows.member.name, windows.member.run.subject], rows.replace(b"nan", b"n/a"))
+
+
 @dataclass(frozen=True)
 class Visits:
     """How one run moves among the states. A run with too few usable windows has NaN throughout."""
@@ -214,7 +255,7 @@ class Visits:
         count, seconds = len(group.centroids), windows.stride * windows.tr
         states = group.assign(values, windows.member.run.subject)
         known = states != SET_ASIDE
-        own, grades = states[known], group.meta.grades(values[known])
+        own, grades = states[known], group.meta.grades(values)[known]
         dwell, rates, meta = [], [], []
         for sequence in windows.sequences(known):
             found = state_measures(own[sequence], count)

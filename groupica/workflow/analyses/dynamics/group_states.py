@@ -1,18 +1,21 @@
 """The states that the group's windows fall into."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from groupica.analysis.dynamics import MetaStates
 from groupica.analysis.states import Score, distances, fit_states, private_state, score_states
+from groupica.compute.graphs import each
 from groupica.compute.progress import log
-from groupica.inputs.study import StudyMember
 from groupica.linalg import Array
 from groupica.workflow.analyses.dynamics.windows import CANDIDATE_STATES, DynamicsSettings, Windows
+from groupica.workflow.analyses.levels import each_run
 
 SAMPLE_BYTES = 48e6  # of windows that the states are fitted on
+TRIED_ON = 800  # windows
 MOST_SET_ASIDE = 0.25  # of the windows
 SET_ASIDE = -1
 
@@ -32,24 +35,35 @@ class GroupStates:
         return np.where(nearest < len(self.centroids), nearest, SET_ASIDE)
 
 
+def sample_spacing(windows: int, pairs: int) -> int:
+    """The states are fitted on every so many of the study's windows, as neighbours are nearly the same."""
+    return int(np.ceil(max(windows * pairs * 4 / SAMPLE_BYTES, min(windows / 1500, 4))))
+
+
+def trial_spacing(sample: int) -> int:
+    """The numbers of states are tried on every so many windows of the sample."""
+    return -(-sample // TRIED_ON)
+
+
 def sample_windows(
-    plan: list[Windows], timecourses: Callable[[StudyMember], Array], pairs: int
+    plan: list[Windows], timecourses: Sequence[Callable[[], Array]], every: int
 ) -> tuple[Array, Array]:
-    """Evenly spaced windows, as neighbours are nearly the same, and whose each is."""
+    """Evenly spaced windows, and whose each is. A run that has none of them is not read."""
     offsets = np.cumsum([0, *(len(windows.starts) for windows in plan)])
-    every = int(np.ceil(max(offsets[-1] * pairs * 4 / SAMPLE_BYTES, min(offsets[-1] / 1500, 4))))
-    parts = [
-        windows.fnc(timecourses(windows.member), slice(-offset % every, None, every))
-        for windows, offset in zip(plan, offsets, strict=False)
-    ]
-    return np.concatenate(parts), np.repeat(
-        [windows.member.run.subject for windows in plan], list(map(len, parts))
-    )
+    picks = []
+    for windows, courses, offset in zip(plan, timecourses, offsets, strict=False):
+        if -offset % every < len(windows.starts):
+            picks.append((windows, courses, slice(-offset % every, None, every)))
+    parts = each_run(lambda windows, courses, which: windows.fnc(courses(), which), *zip(*picks, strict=True))
+    owners = [windows.member.run.subject for windows, _, _ in picks]
+    return np.concatenate(parts), np.repeat(owners, list(map(len, parts)))
 
 
 def try_states(sample: Array, distance: str, seed: int) -> dict[int, Score]:
-    few = sample[:: -(-len(sample) // 800)]
-    return {k: score_states(few, k, distance, seed) for k in CANDIDATE_STATES if 4 * k <= len(few)}
+    few = np.ascontiguousarray(sample[:: trial_spacing(len(sample))])
+    counts = [k for k in CANDIDATE_STATES if 4 * k <= len(few)]
+    scores = each(partial(score_states, few, distance=distance, seed=seed), counts)
+    return dict(zip(counts, scores, strict=True))
 
 
 def fit_group_states(sample: Array, owners: Array, settings: DynamicsSettings, seed: int) -> GroupStates:

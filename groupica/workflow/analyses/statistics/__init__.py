@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +16,20 @@ from groupica.compute.progress import log
 from groupica.errors import GroupICAError, suggest
 from groupica.files.disk import write_json
 from groupica.files.keys import file_checksum
-from groupica.files.table_writer import write_table
+from groupica.files.table_writer import write_rows, write_table
 from groupica.images.space import Space
 from groupica.inputs.references.atlases import read_atlas, require_same_space
 from groupica.inputs.study import Study
 from groupica.store import names
 from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Drawing, Part
-from groupica.workflow.analyses.statistics.maps import IN_MEMORY, MapTests, correction_of
-from groupica.workflow.analyses.statistics.measures import test_measure
-from groupica.workflow.analyses.statistics.rows import SharedRows, heading
+from groupica.workflow.analyses.statistics.maps import MapTests, correction_of
+from groupica.workflow.analyses.statistics.measures import MeasureTests
+from groupica.workflow.analyses.statistics.rows import Row, SharedRows, heading
 from groupica.workflow.analyses.statistics.sentences import describe_model
 from groupica.workflow.analyses.statistics.settings import SECTION, ModelSettings, models_of
 from groupica.workflow.analyses.statistics.study_model import StudyModel, build_model, describe_test
+from groupica.workflow.analyses.statistics.subjects import IN_MEMORY
 from groupica.workflow.loading.load import loading_memory
 
 FEATURES_KEY = "`analysis.statistics.features`"
@@ -117,12 +119,10 @@ class Statistics(Analysis):
         shared = SharedRows(settings.permutations, self.model.settings.seed)
         for feature in dict.fromkeys(settings.features):
             if feature == "maps":
-                rows = list(MapTests(job, model, shared, root).rows())
+                rows = MapTests(job, model, shared, root).rows()
             else:
-                rows = list(
-                    test_measure(feature, _measure_folder(job, feature), job.chosen_names, model, shared)
-                )
-            write_table(folder / f"{feature}.tsv", rows, () if rows else ("term", "contrast", *TEST_COLUMNS))
+                rows = MeasureTests(job, model, shared, feature, _measure_folder(job, feature)).rows()
+            _write_tests(folder / f"{feature}.tsv", rows)
         if shared.left_out:
             name, reason = next(iter(shared.left_out.items()))
             log.warning(
@@ -188,6 +188,15 @@ class Statistics(Analysis):
             sentence for name in results.models for sentence in describe_model(results, results.model(name))
         ]
         yield from dict.fromkeys(sentences)
+
+
+def _write_tests(path: Path, rows: Iterator[Row]) -> None:
+    """The rows of one feature all have the same columns."""
+    first = next(rows, None)
+    if first is None:
+        write_rows(path, ("term", "contrast", *TEST_COLUMNS), [])
+    else:
+        write_rows(path, first, (row.values() for row in chain([first], rows)))
 
 
 def _build(study: Study, measures: Any, settings: ModelSettings) -> StudyModel:

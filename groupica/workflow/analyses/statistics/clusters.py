@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ import numpy as np
 from groupica.analysis.design import Comparison
 from groupica.analysis.statistics import ALPHA, Outcome
 from groupica.analysis.statistics.neighbourhoods import ClusterMass
-from groupica.files.table_writer import write_table
+from groupica.files.disk import atomic
+from groupica.files.table_writer import LongRows, with_start, write_table
 from groupica.images.space import Space
 from groupica.inputs.references.atlases import read_atlas
 from groupica.linalg import Array
 from groupica.store.cache import Entry
 from groupica.workflow.analyses.analysis import AnalysisJob
+from groupica.workflow.analyses.levels import each_run
 from groupica.workflow.analyses.statistics.rows import Row, heading
 from groupica.workflow.analyses.statistics.study_model import StudyModel
 
@@ -83,18 +86,17 @@ class Clusters:
         return numbers
 
     def write(self, root: Path, entries: Sequence[Entry], factors: Array) -> None:
-        folder, means = root / self.model.settings.folder, []
+        folder, means = root / self.model.settings.folder, np.empty((0, len(entries)))
         if self.rows:
             for row, region in zip(self.rows, self._regions(), strict=True):
                 row["region"] = region
-            runs = self.model.covariates.iloc[:, :2].to_dict("records")
-            for run, entry, factor in zip(runs, entries, factors, strict=True):
-                maps = entry.matrix("maps")[...]
-                for number, (k, voxels) in enumerate(self.members, 1):
-                    means.append({"cluster": number, **run, "value": factor * maps[k, voxels].mean()})
+            means = np.transpose(each_run(partial(_means_in, self.members), entries)) * factors
         write_table(folder / "clusters.tsv", self.rows, COLUMNS)
-        means.sort(key=lambda row: row["cluster"])
-        write_table(folder / "cluster_means.tsv", means, ("cluster", "name", "sub", "value"))
+        runs = LongRows.of(self.model.covariates[["name", "sub"]].to_numpy())
+        with atomic(folder / "cluster_means.tsv") as table:
+            table.write(b"cluster\tname\tsub\tvalue\n")
+            for number, values in enumerate(means, 1):
+                table.write(with_start([number], runs.filled(values)))
 
     def _regions(self) -> list[str | None]:
         """At each peak: the model's atlas or else the nearest named coordinate that nilearn installs."""
@@ -112,3 +114,8 @@ class Clusters:
         distances = np.linalg.norm(coordinates[peaks, None] - np.asarray(named.rois, float), axis=2)
         labels = [str(label).rpartition(" ")[0].strip("'\" ") for label in named.labels]
         return [f"near {labels[row.argmin()]}" if row.min() <= NEAR_MM else None for row in distances]
+
+
+def _means_in(clusters: list[tuple[int, Array]], entry: Entry) -> Array:
+    maps = entry.matrix("maps")[...]
+    return np.array([maps[k, voxels].mean() for k, voxels in clusters])

@@ -9,24 +9,25 @@ import numpy as np
 
 from groupica.analysis.design import Comparison
 from groupica.analysis.design.summaries import Summary
-from groupica.analysis.mixture import IN_NETWORK, network_probability
+from groupica.analysis.mixture import IN_NETWORK
 from groupica.analysis.statistics import ALPHA, Outcome, correct
 from groupica.analysis.statistics.family import Family
 from groupica.analysis.statistics.familywise import Region
 from groupica.analysis.statistics.neighbourhoods import TFCE, TFCE_EXTENT, ClusterMass
 from groupica.compute.progress import log
-from groupica.files.disk_matrix import scratch_matrix
 from groupica.files.entities import to_label
+from groupica.images.headers import open_scan
 from groupica.images.space import Space
 from groupica.linalg import Array, Matrix
+from groupica.store import names
 from groupica.store.cache import Entry
 from groupica.workflow.analyses.analysis import AnalysisJob
 from groupica.workflow.analyses.regression import intensity_factors, regression_maps
 from groupica.workflow.analyses.statistics.clusters import Clusters, Extent
 from groupica.workflow.analyses.statistics.rows import Row, SharedRows, heading, outcome_row
 from groupica.workflow.analyses.statistics.study_model import StudyModel
+from groupica.workflow.analyses.statistics.subjects import subjects_matrix
 
-IN_MEMORY = 64e6  # bytes of subjects' maps; more go through a file
 CLUSTER_P = 0.001  # two-sided, for a voxel to join a cluster
 PROBABILITIES = {"p": "logp", "q": "logq", "p_fwe": "logpfwe"}
 
@@ -51,13 +52,11 @@ class MapTests:
     def rows(self) -> Iterator[Row]:
         fitted, comparisons = self.job.fitted, self.model.design.comparisons
         entries = regression_maps(fitted, [fitted.reduced.runs[i] for i in self.model.used])
-        factors = intensity_factors(fitted)[self.model.used]
+        factors = intensity_factors(self.job)[self.model.used]
         extents, clusters, stems = self._extents(), Clusters(self.job, self.model), set[str]()
-        # Workers in other processes read the maps from a file, rather than each be sent them.
-        memory = IN_MEMORY if fitted.job.plan.scheduler == "threads" else 0
-        for summary in dict.fromkeys(comparison.summary for comparison in comparisons) if extents else ():
-            shape = len(summary.weights) * len(summary.subjects), extents[-1].span.stop
-            with scratch_matrix(shape, fitted.job.cache.scratch, memory) as values:
+        summaries = dict.fromkeys(comparison.summary for comparison in comparisons) if extents else {}
+        for summary in summaries:
+            with subjects_matrix(self.job, summary, extents[-1].span.stop) as values:
                 _gather(summary, entries, factors, extents, values)
                 for comparison in comparisons:
                     if comparison.summary is summary:
@@ -76,7 +75,8 @@ class MapTests:
             log.warning("%d voxels are not tested, as some run has no data there.", (~covered).sum())
         inside = np.tile(covered, (len(chosen), 1))
         if self.model.settings.within == "network":
-            inside &= network_probability(fitted.group_maps()[chosen]) >= IN_NETWORK
+            image = fitted.folder / (names.GROUP_IMAGES["probability"] + fitted.space.grid.suffix)
+            inside &= fitted.space.read(open_scan(image))[chosen] >= IN_NETWORK
         extents, sizes = [], inside.sum(axis=1).tolist()
         for k, own, start in zip(chosen, inside, accumulate(sizes, initial=0), strict=False):
             if own.any():

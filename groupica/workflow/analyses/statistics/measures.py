@@ -1,62 +1,97 @@
 """Tests a measure that an analysis wrote for each run."""
 
+import csv
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import compress, groupby
 from pathlib import Path
 
 import numpy as np
 
+from groupica.analysis.design import Comparison
 from groupica.analysis.statistics import correct
 from groupica.analysis.statistics.family import Family, Outcome
-from groupica.analysis.statistics.familywise import Region, familywise_p
+from groupica.analysis.statistics.familywise import Region, familywise_ways
 from groupica.analysis.statistics.neighbourhoods import ClusterMass, shared_nodes
-from groupica.linalg import Array
-from groupica.workflow.analyses.levels import read_runs
+from groupica.files.table_writer import unguard
+from groupica.linalg import Array, Matrix, spans
+from groupica.store.run_values import GROUP, VALUES_AT_ONCE, ValuesFile
+from groupica.workflow.analyses.analysis import AnalysisJob
 from groupica.workflow.analyses.statistics.rows import Row, SharedRows, heading, outcome_row
 from groupica.workflow.analyses.statistics.study_model import StudyModel
+from groupica.workflow.analyses.statistics.subjects import subjects_matrix
 
 EDGE_P = 0.01  # two-sided, for an edge to join a subnetwork
 
 
-def test_measure(
-    name: str, folder: Path, components: list[str], model: StudyModel, shared: SharedRows
-) -> Iterator[Row]:
-    labels, values = read_runs(folder)
-    kept = [
-        i
-        for i, label in enumerate(labels)
-        if "component" not in label or label["component"] in (*components, "n/a")
-    ]
-    labels, values = [labels[i] for i in kept], values[np.ix_(model.used, kept)]
-    for comparison in model.design.comparisons:
-        rows = model.design.rows(values, comparison)
-        family = Family(rows, comparison.hypothesis, shared.seed)
+@dataclass
+class MeasureTests:
+    job: AnalysisJob
+    model: StudyModel
+    shared: SharedRows
+    name: str
+    folder: Path
+
+    def rows(self) -> Iterator[Row]:
+        with (self.folder / GROUP).open(encoding="utf-8", newline="") as table:
+            (*columns, _), *cells = csv.reader(table, delimiter="\t")
+        labels = [dict(zip(columns, map(unguard, row), strict=False)) for row in cells]
+        wanted = {*self.job.chosen_names, "n/a"}
+        kept = np.array([label.get("component", "n/a") in wanted for label in labels])
+        labels = list(compress(labels, kept))
+        for summary, comparisons in groupby(self.model.design.comparisons, lambda own: own.summary):
+            first, *others = comparisons
+            with subjects_matrix(self.job, summary, len(labels)) as values:
+                self._gather(first, kept, values)
+                for comparison in (first, *others):
+                    yield from self._test(comparison, values, labels)
+
+    def _gather(self, comparison: Comparison, kept: Array, out: Matrix) -> None:
+        """Fills `out` with the subjects' summaries of the kept columns, a few columns at a time."""
+        stored, start = ValuesFile.open(self.folder), 0
+        for span in spans(len(kept), VALUES_AT_ONCE // len(self.model.used)):
+            rows = self.model.design.rows(stored[self.model.used, span][:, kept[span]], comparison)
+            out[:, start : start + rows.shape[1]] = rows
+            start += rows.shape[1]
+
+    def _test(self, comparison: Comparison, values: Matrix, labels: list[dict[str, str]]) -> Iterator[Row]:
+        family = Family(values, comparison.hypothesis, self.shared.seed)
         outcome = family.observe()
-        correct(family, outcome, [Region(slice(None))], shared.permutations)
-        shared.test_together(name, comparison, rows)
+        if list(labels[0]) == ["component_a", "component_b"]:
+            places = {name: k for k, name in enumerate(self.job.chosen_names)}
+            edges = np.array([[places[end] for end in label.values()] for label in labels])
+            extra = _correct_with_subnetworks(family, outcome, edges, self.shared.permutations)
+        else:
+            correct(family, outcome, [Region(slice(None))], self.shared.permutations)
+            extra = [{}] * len(labels)
+        self.shared.test_together(self.name, comparison, values)
         everyone = len(comparison.summary.subjects)
         # Too few have a value, or those who do cannot be compared.
         untested = (outcome.n < everyone) & np.isnan(outcome.p)
         for i in np.flatnonzero(untested).tolist():
             which = ", ".join(f"{column} {text}" for column, text in labels[i].items() if text != "n/a")
-            shared.left_out[f"{name} ({which}): {comparison.name}"] = (
-                f"only {outcome.n[i]} of the {everyone} {model.unit} have a value"
+            self.shared.left_out[f"{self.name} ({which}): {comparison.name}"] = (
+                f"only {outcome.n[i]} of the {everyone} {self.model.unit} have a value"
             )
-        extra: list[Row] = [{}] * len(labels)
-        if list(labels[0]) == ["component_a", "component_b"]:
-            edges = np.array([[components.index(end) for end in label.values()] for label in labels])
-            extra = _subnetworks(family, outcome, edges, shared.permutations)
         for i in np.flatnonzero(~untested).tolist():
             yield {**heading(comparison), **labels[i], **outcome_row(comparison, outcome, i), **extra[i]}
 
 
-def _subnetworks(family: Family, outcome: Outcome, edges: Array, permutations: int) -> list[Row]:
-    """The network-based statistic (Zalesky et al. 2010), by mass. Number 1 is the largest."""
+def _correct_with_subnetworks(family: Family, outcome: Outcome, edges: Array, permutations: int) -> list[Row]:
+    """The same rearrangements also give the network-based statistic (Zalesky et al. 2010), by mass.
+
+    Returns each edge's subnetwork, of which number 1 is the largest.
+    """
     rows: list[Row] = [{"subnetwork": None, "p_subnetwork": None} for _ in edges]
+    everything = slice(None)
     if not permutations or not (outcome.p < EDGE_P).any():
+        correct(family, outcome, [Region(everything)], permutations)
         return rows
     scoring = ClusterMass(shared_nodes(edges), family.threshold(EDGE_P))
-    masses, p = familywise_p(family, [Region(slice(None), scoring)], permutations)
-    labels = scoring.labels(family.statistics(slice(None)))[0]
+    ways = [[Region(everything)], [Region(everything, scoring)]]
+    (_, p_fwe), (masses, p) = familywise_ways(family, ways, permutations)
+    outcome.p_fwe[:] = np.where(np.isnan(outcome.p), np.nan, p_fwe)
+    labels = scoring.labels(family.statistics(everything))[0]
     ranked = list(dict.fromkeys(labels[np.argsort(-masses, kind="stable")]))
     for i in np.flatnonzero(labels >= 0):
         rows[i] = {"subnetwork": ranked.index(labels[i]) + 1, "p_subnetwork": p[i]}
