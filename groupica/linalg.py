@@ -84,7 +84,11 @@ def column_basis(columns: Array, tolerance: float = 1e-9) -> Array:
 def reciprocal(values: ArrayLike) -> Array:
     """1 / values, and 0 where they are not positive."""
     values = np.asarray(values)
-    return np.divide(1, values, out=np.zeros(values.shape, np.result_type(values, 1.0)), where=values > 0)
+    inverse = np.empty(values.shape, np.result_type(values, 1.0))
+    with np.errstate(divide="ignore", over="ignore"):  # dividing everywhere is far quicker than choosing
+        np.divide(1, values, out=inverse)
+    inverse[~(values > 0)] = 0
+    return inverse
 
 
 def zscore(values: Array, axis: int = -1) -> Array:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import nibabel as nib
 import numpy as np
+from isal import igzip
 from nibabel.affines import apply_affine, from_matvec
 
 from groupica.analysis.networks import edge_of
@@ -69,7 +70,7 @@ def _coarse_tissues() -> tuple[Grid, Array]:
     """Grey matter, white matter, deep CSF and the brain less its rim, averaged over cubes of voxels."""
     volumes = {}
     for kind in ("t1", "gm", "wm"):
-        image = nib.load(mni_file(kind))
+        image = nib.Nifti1Image.from_bytes(igzip.decompress(mni_file(kind).read_bytes()))
         values = np.asarray(image.dataobj.get_unscaled())
         x, y, z = (length // COARSE_MM for length in values.shape)
         cubes = values[: x * COARSE_MM, : y * COARSE_MM, : z * COARSE_MM].T.reshape(z, COARSE_MM, -1)

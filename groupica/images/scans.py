@@ -45,10 +45,8 @@ class StoredArray:
         buffer = np.empty((min(step, self.length), self.row_size), self.dtype)
         with self._open() as stream:
             stream.read(self.offset)
-            for span in spans(self.length, step):
-                # A read that is nearly whole goes on to the end, where gzip keeps its checksum.
-                if span.start >= stop and 2 * stop < self.length:
-                    return
+            # A read that is nearly whole goes on to the end, where gzip keeps its checksum.
+            for span in spans(stop if 2 * stop < self.length else self.length, step):
                 chunk = buffer[: span.stop - span.start]
                 if stream.readinto(chunk.reshape(-1).view(np.uint8).data) != chunk.nbytes:
                     raise EOFError("it ends before its header says that it should")

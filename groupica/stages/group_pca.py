@@ -12,6 +12,7 @@ from groupica.linalg import RANK_TOLERANCE, Array, inner, mix, principal_axes, s
 from groupica.stages import krylov
 from groupica.stages.concatenate import CHUNK_BYTES, MIN_CHUNKS, Stack
 
+MAX_LOADINGS = 5e6  # values; a larger study works them out a run at a time, when it needs them
 NEGLIGIBLE_COST = 3e10
 WEAKEST_SPARE = 1e-4  # of the first eigenvalue; a weaker map is mostly rounding error
 MAX_EXACT_SIDE = 2500  # the Gram matrix and its eigenvectors then take about 200 MB
@@ -24,7 +25,7 @@ class GroupSpace:
     total_variance: float
     passes: int
     residual: float  # the largest of |C z - lambda z| / lambda; 0 when exact
-    loadings: Array | None  # (rows, N + K): the stack regressed on `white` and `spare`, where that comes free
+    loadings: Array | None  # (rows, N + K): the stack regressed on `white` and `spare`, unless it is large
     spare: Array  # (K, V): the next principal maps
 
 
@@ -77,6 +78,8 @@ def group_pca(stack: Stack, n_components: int, exact: bool | None = None, spare:
     loadings = None
     if row_axes is not None:
         loadings = row_axes[:, : len(white)] * values[: len(white)] @ whitener.T * signs
+    elif spare and stack.shape[0] * len(white) <= MAX_LOADINGS:
+        loadings = np.concatenate(compute(*stack.map_chunks(inner, task(np.asarray, white)()))) / degrees
     if not exact:
         values = values[: krylov.block_size(n_components)]
     return GroupSpace(

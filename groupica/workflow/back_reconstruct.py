@@ -177,7 +177,7 @@ def _write_group(folder: Path, reduced: ReducedStudy, decomposition: Decompositi
     maps = zscore(moments.mean) if decomposition.template else decomposition.maps()
     images = {
         "components": maps,
-        "probability": network_probability(maps),
+        "probability": np.concatenate(each(network_probability, maps[:, None])),
         "mean": moments.mean,
         "mask": np.ones(space.size),
         "coverage": moments.count,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from groupica.images.space import Space
 from groupica.linalg import Array
 from groupica.stages.back_reconstruct import METHODS
-from groupica.stages.back_reconstruct.amplitudes import regress_reduced, regress_series
+from groupica.stages.back_reconstruct.amplitudes import regress_reduced
 from groupica.stages.back_reconstruct.gica import unmix_run
 from groupica.stages.back_reconstruct.records import Estimate, Group
 from groupica.stages.clean import Cleaning
@@ -58,11 +58,12 @@ class Estimates:
     def _compute(self, run: ReducedRun, group: Group, loaded: Series | None = None) -> Estimate:
         with ExitStack() as cleanup:
             stored = _StoredRun(run, self.loader, loaded, cleanup)
-            if self.reads_images:  # first, as a method may overwrite the series
-                regression = regress_series(stored.series(), group.filters)
-            else:
-                regression = regress_reduced(stored.reduced(), run.baseline(), group.filters)
-            return replace(self._estimate(stored, group), regression=regression)
+            estimate = self._estimate(stored, group)
+            if self.reads_images:
+                return estimate
+            return replace(
+                estimate, regression=regress_reduced(stored.reduced(), run.baseline(), group.filters)
+            )
 
     def _estimate(self, stored: "_StoredRun", group: Group) -> Estimate:
         if self.method is not None:

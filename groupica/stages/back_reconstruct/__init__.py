@@ -14,7 +14,7 @@ from groupica.stages.back_reconstruct.records import Estimate, Group, RunData
 class Method:
     estimate: Callable[[RunData, Group], Estimate]
     description: str  # for the methods paragraph
-    reads_images: bool = True
+    reads_images: bool = True  # and then gives its estimate's `regression` too
     fits_jointly: bool = True  # so a run needs a rank of N
     shrinks: bool = False  # its estimates carry a variance, and are shrunk toward the group
 

@@ -19,7 +19,8 @@ def regress_reduced(reduced: PrincipalComponents, baseline: Baseline, filters: A
     applied = filters
     if reduced.weights is not None:  # undoing the weights on N filters costs less than on L components
         inverse = reciprocal(reduced.weights)
-        applied = (filters - (filters @ inverse / inverse.sum())[:, None]) * inverse
+        applied = filters - (filters @ inverse / inverse.sum())[:, None]
+        applied *= inverse
     return _finished(reduced.basis @ inner(reduced.data, applied), filters, baseline)
 
 
@@ -27,10 +28,11 @@ def _without_gain(filters: Array, baseline: Baseline) -> Array:
     """Filters that act on the normalised run as the given ones would on the run before it was normalised."""
     covered = baseline.covered.astype(np.float32)
     centred = filters - (filters @ covered / covered.sum())[:, None]
-    return centred * (covered * reciprocal(baseline.gain))
+    centred *= covered * reciprocal(baseline.gain)
+    return centred
 
 
 def _finished(timecourses: Array, filters: Array, baseline: Baseline) -> Array:
     """Puts back the volumes' means, which such filters no longer ignore."""
-    timecourses = timecourses + np.outer(baseline.global_signal, filters.sum(axis=1, dtype=np.float64))
+    timecourses = timecourses + np.outer(baseline.global_signal, filters.sum(axis=1))
     return timecourses - timecourses.mean(axis=0)

@@ -28,16 +28,21 @@ def with_sampling_variance(run: RunData, group: Group) -> Estimate:
     fitted = column_basis(np.c_[np.ones(len(centred)), centred])
     lag_one, power, spread = _expectations(run, fitted, np.linalg.pinv(centred))
 
+    factors = (spread / power).astype(np.float32)
     variance = np.empty_like(estimate.maps)
-    global_signal = series.baseline.global_signal[:, None].astype(np.float32)
+    design = np.c_[centred, np.ones(len(centred)), series.baseline.global_signal]
     for block in column_blocks(series.data):
-        residuals = series.data[:, block] - global_signal
-        residuals -= mix(fitted, mix(fitted.T, residuals))
+        part = series.data[:, block]
+        means = part.mean(axis=0) - series.baseline.global_signal.mean()
+        residuals = mix(
+            design, np.vstack([estimate.maps[:, block], means, np.ones_like(means)], dtype=np.float32)
+        )
+        residuals -= part
         squares = np.einsum("tv,tv->v", residuals, residuals)
         observed = np.einsum("tv,tv->v", residuals[1:], residuals[:-1]) * reciprocal(squares)
         nearest = np.searchsorted((lag_one[1:] + lag_one[:-1]) / 2, observed)
-        variance[:, block] = spread[:, nearest] * (squares / power[nearest])
-    return replace(estimate, variance=variance * series.baseline.covered)
+        variance[:, block] = factors.take(nearest, axis=1) * (squares * series.baseline.covered[block])
+    return replace(estimate, variance=variance)
 
 
 def _expectations(run: RunData, fitted: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -89,7 +94,10 @@ def fit_prior(maps: Moments, variances: Moments, smooth: Smoother) -> Prior:
 def shrink(estimate: Estimate, prior: Prior) -> Estimate:
     noise = estimate.variance
     assert noise is not None
-    trust = prior.variance * reciprocal(prior.variance + noise)
-    maps = (prior.mean + trust * (estimate.maps - prior.mean)) * estimate.maps.any(axis=0)
-    variance = (trust * noise + (1 - trust) ** 2 * prior.uncertainty) * (noise > 0)
+    maps, variance = np.empty_like(noise), np.empty_like(noise)
+    covered = estimate.maps.any(axis=0).astype(np.float32)
+    for k in range(len(maps)):  # one map stays in the processor's cache
+        trust = prior.variance[k] * reciprocal(prior.variance[k] + noise[k])
+        maps[k] = (prior.mean[k] + trust * (estimate.maps[k] - prior.mean[k])) * covered
+        variance[k] = (trust * noise[k] + (1 - trust) ** 2 * prior.uncertainty[k]) * (noise[k] > 0)
     return replace(estimate, maps=maps, variance=variance, unshrunk=estimate.maps)

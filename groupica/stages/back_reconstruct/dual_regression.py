@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from groupica.stages.back_reconstruct.amplitudes import regress_series
 from groupica.stages.back_reconstruct.records import Estimate, Group, RunData
 from groupica.stages.preprocess import Series
 
@@ -12,5 +13,6 @@ def dual_regression(run: RunData, group: Group) -> Estimate:
 
 def regress_twice(series: Series, group: Group) -> Estimate:
     timecourses = series.against(group.filters)
-    weights = np.linalg.pinv(timecourses - timecourses.mean(axis=0))
-    return Estimate(series.combine(weights)[...], timecourses)
+    centred = timecourses - timecourses.mean(axis=0)
+    regression = centred if (series.baseline.gain == 1).all() else regress_series(series, group.filters)
+    return Estimate(series.combine(np.linalg.pinv(centred))[...], timecourses, regression=regression)

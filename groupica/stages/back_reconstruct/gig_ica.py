@@ -10,6 +10,7 @@ from groupica.ica.densities import log_cosh_sums
 from groupica.ica.measures import GAUSSIAN_LOG_COSH
 from groupica.ica.samples import Samples
 from groupica.linalg import Array, column_blocks, mix
+from groupica.stages.back_reconstruct.amplitudes import regress_series
 from groupica.stages.back_reconstruct.records import Estimate, Group, RunData
 from groupica.stages.subject_pca import temporal_axes
 
@@ -24,11 +25,13 @@ def gig_ica(run: RunData, group: Group) -> Estimate:
     voxels = series.data.shape[1]
     lengths = np.sqrt(np.vecdot(group.maps, group.maps) * voxels)
     targets = (whitener @ series.against(group.maps) / lengths).T
+    regression = regress_series(series, group.filters)
     # Whitening in place fills the first rows only.
     white, rank = series.combine(whitener, out=series.data), len(whitener)
     weights, converged = _ascend(Samples(white, copy=False), targets)
     maps = np.concatenate([mix(weights, white[:rank, block]) for block in column_blocks(white)], axis=1)
-    return Estimate(maps, axes.vectors * np.sqrt(axes.eigenvalues) @ weights.T, converged=converged)
+    timecourses = axes.vectors * np.sqrt(axes.eigenvalues) @ weights.T
+    return Estimate(maps, timecourses, converged=converged, regression=regression)
 
 
 def _ascend(samples: Samples, targets: Array) -> tuple[Array, bool]:
