@@ -37,6 +37,11 @@ def column_blocks(matrix: Matrix) -> list[slice]:
     return spans(matrix.shape[-1], min(max(1024, 1_250_000 // max(matrix.shape[-2], 1)), 8192))
 
 
+def row_blocks(matrix: Matrix) -> list[slice]:
+    """About 1 MB each, for work on each element, which is quickest on unbroken memory in the cache."""
+    return spans(matrix.shape[0], 250_000 // matrix.shape[1])
+
+
 def principal_axes(covariance: Array, tolerance: float, most: int | None = None) -> tuple[Array, Array]:
     """Eigenvalues above `tolerance` times the largest, descending, and their vectors as columns."""
     covariance, size = covariance.astype(np.float64, copy=False), len(covariance)

@@ -12,7 +12,7 @@ from groupica.compute.memory import in_units
 from groupica.compute.progress import collecting_warnings, log, logging_to
 from groupica.compute.scheduling import cluster_client, require_shared, scheduled
 from groupica.config import Config, ConfigLike, dump_config, read_config
-from groupica.errors import GroupICAError, listing
+from groupica.errors import GroupICAError, counted, listing
 from groupica.inputs.study import Study
 from groupica.preflight import Checked, preflight
 from groupica.report import write_report
@@ -202,9 +202,8 @@ def _logged(config: Config) -> Iterator[Output]:
 
 def _announce(job: Job, study: Study) -> None:
     subjects, plan = len({member.run.subject for member in study.members}), job.plan
-    log.info(
-        "groupica %s: %d runs of %d subjects, on %s.", __version__, len(study.members), subjects, study.grid
-    )
+    size = f"{counted(len(study.members), 'run')} of {counted(subjects, 'subject')}"
+    log.info("groupica %s: %s, on %s.", __version__, size, study.grid)
     log.info("Using %s, %d at a time, and about %s.", plan.scheduler, plan.workers, in_units(plan.memory))
     for note in dict.fromkeys(study.notes):
         log.info(note)

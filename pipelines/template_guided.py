@@ -9,7 +9,6 @@ import groupica
 
 if __name__ == "__main__":
     results = groupica.run(sys.argv[1])
-    features = results.measure("fnc").pivot(index="sub", columns=["component_a", "component_b"], values="z")
-    features.columns = ["-".join(pair) for pair in features.columns]
+    features = results.features("fnc")
     features.to_csv("features.csv")
     print(f"{features.shape[0]} subjects by {features.shape[1]} connections")

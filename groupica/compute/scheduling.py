@@ -1,14 +1,12 @@
 """Where dask runs the graphs: on threads, on processes or on a cluster."""
 
 import multiprocessing
-import os
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from threading import Thread
 from typing import Any
 
 import dask.multiprocessing
@@ -16,6 +14,7 @@ import dask.threaded
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from groupica.compute.forks import exit_with_parent
 from groupica.compute.graphs import SCHEDULER
 from groupica.compute.progress import log
 from groupica.errors import GroupICAError, listing
@@ -66,15 +65,7 @@ def _prepare_worker() -> None:
 
 
 def _prepare_child() -> None:
-    """A child that outlived a killed parent would go on writing into a folder that is no longer locked."""
-
-    def exit_with_parent() -> None:
-        parent = multiprocessing.parent_process()
-        assert parent
-        parent.join()
-        os._exit(1)
-
-    Thread(target=exit_with_parent, daemon=True).start()
+    exit_with_parent()
     _prepare_worker()
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from groupica.errors import GroupICAError, listing
-from groupica.inputs.confounds import Confounds
 from groupica.inputs.first_volumes import a_few, keeps_its_mean
 from groupica.inputs.study import StudyMember
 from groupica.sections.scans import Preprocess
@@ -42,8 +41,7 @@ def choose_confounds(members: Sequence[StudyMember], cleaning: Preprocess) -> Co
         )
     if _mean_is_removed(members):
         return _none("the runs' mean has been removed, so they are already denoised")
-    offers = {member: _column_counts(member) for member in members}
-    offers = {member: counts for member, counts in offers.items() if "motion6" in counts}
+    offers = {member: member.used.set_sizes for member in members if "motion6" in member.used.set_sizes}
     if 2 * len(offers) <= len(members):
         return _none(f"only {len(offers)} of the {len(members)} runs have motion parameters")
     return _best_set(offers, cleaning)
@@ -88,17 +86,6 @@ def _degrees_of_freedom(member: StudyMember, cleaning: Preprocess) -> float:
     nyquist = 0.5 / member.tr
     band = min(cleaning.low_pass or nyquist, nyquist) - (cleaning.high_pass or 0)
     return len(member.frames) * max(band, 0) / nyquist
-
-
-def _column_counts(member: StudyMember) -> dict[str, int]:
-    """By each set that the run's table has."""
-    if not isinstance(member.run.confounds, Path):
-        return {}
-    table, counts = Confounds(member.run.confounds), {}
-    for name in ("motion6", "motion24", "wm_csf", "cosines"):
-        with suppress(GroupICAError):
-            counts[name] = len(table.columns_of(name))
-    return counts
 
 
 def _mean_is_removed(members: Sequence[StudyMember]) -> bool:

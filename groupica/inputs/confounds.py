@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -105,6 +106,14 @@ class Confounds:
         if gaps.size:
             raise GroupICAError(f"Column '{name}' of {self.path} has no value in data row {gaps[0] + 1}.")
         return values
+
+    def set_sizes(self) -> dict[str, int]:
+        """The number of columns in each of the usual sets that the table has."""
+        sizes = {}
+        for name in ("motion6", "motion24", "wm_csf", "cosines"):
+            with suppress(GroupICAError):
+                sizes[name] = len(self.columns_of(name))
+        return sizes
 
     def motion(self) -> dict[str, Array]:
         """Those that it has of translations (mm), rotations (radians) and displacement (NaN at first)."""

@@ -1,7 +1,7 @@
 """Which volumes of a run to use, and what to regress out of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,7 @@ class UsedVolumes:
     censored: int
     screened: bool  # for non-steady-state volumes, by the user or by fMRIPrep
     length: int  # of the acquisition, as far as its tables go
+    set_sizes: dict[str, int] = field(default_factory=dict)  # of the confounds that its table offers
 
     @classmethod
     def plain(cls, stored: Array, frames: Array) -> "UsedVolumes":
@@ -94,6 +95,7 @@ def read_used_volumes(
         int((steady & ~used).sum()),
         drop is not None or not steady.all() or from_fmriprep,
         length,
+        {} if confounds is None else confounds.set_sizes(),
     )
 
 

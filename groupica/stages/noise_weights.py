@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from groupica.linalg import Array, column_blocks, inner, mix, reciprocal
+from groupica.linalg import Array, column_blocks, inner, mix, reciprocal, row_blocks
 from groupica.stages.long_runs import SAMPLED_VOXELS, sample_axes
 from groupica.stages.preprocess import Series
 
@@ -20,25 +20,27 @@ def weigh_by_noise(series: Series, rank: int | None) -> tuple[Series, Array]:
     """
     data, covered = series.data, series.baseline.covered
     signals, offsets = _signals(series, rank), series.baseline.global_signal[:, None].astype(np.float32)
-    total, explained = np.zeros((2, len(covered)))
+    squares, explained = np.zeros((2, len(covered)), np.float32)
+    for rows in row_blocks(data):
+        part = data[rows]
+        part -= offsets[rows]
+        squares += np.einsum("tv,tv->v", part, part)
+        data[rows] = part
+    total = squares.astype(np.float64) * covered
     for block in column_blocks(data):
-        part = data[:, block]
-        part -= offsets
-        fitted = mix(signals, part)
-        total[block] = np.einsum("tv,tv->v", part, part) * covered[block]
+        fitted = mix(signals, data[:, block])
         explained[block] = np.einsum("kv,kv->v", fitted, fitted)
-        data[:, block] = part
     noise = np.maximum(total - explained, 1e-4 * total.mean())  # below this it is rounding error
     noise = np.maximum(noise, QUIETEST**2 * np.median(noise[covered]))
     weights = covered * noise**-0.25
     weights = (weights * np.sqrt(total.sum() / (total @ weights**2))).astype(np.float32)
 
     sums = np.zeros(data.shape[0])
-    for block in column_blocks(data):
-        part = data[:, block]
-        sums += part @ weights[block]
-        part *= weights[block]
-        data[:, block] = part
+    for rows in row_blocks(data):
+        part = data[rows]
+        sums[rows] = part @ weights
+        part *= weights
+        data[rows] = part
     return replace(series, baseline=replace(series.baseline, global_signal=sums / covered.sum())), weights
 
 

@@ -1,11 +1,11 @@
-"""Cleans and normalises one run's (T, V) matrix in place, a block of voxels at a time."""
+"""Cleans and normalises one run's (T, V) matrix in place, a block at a time."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from groupica.errors import GroupICAError
-from groupica.linalg import Array, Matrix, column_blocks, reciprocal
+from groupica.linalg import Array, Matrix, column_blocks, reciprocal, row_blocks
 from groupica.stages.clean import Cleaning
 from groupica.stages.screening.mask import has_baseline
 
@@ -62,12 +62,13 @@ class Series:
 
     def sample(self, voxels: int) -> Array:
         """(T, about that many): covered voxels from all over the mask, centred like the rest."""
-        covered = self.baseline.covered
-        step = max(1, int(covered.sum()) // voxels)
-        parts = [
-            self.data[:, block][:, ::step][:, covered[block][::step]] for block in column_blocks(self.data)
-        ]
-        return np.concatenate(parts, axis=1) - self.baseline.global_signal[:, None].astype(np.float32)
+        covered = np.flatnonzero(self.baseline.covered)
+        chosen = covered[:: max(1, len(covered) // voxels)]
+        sample = np.empty((self.data.shape[0], len(chosen)), np.float32)
+        for rows in row_blocks(self.data):
+            sample[rows] = self.data[rows].take(chosen, axis=1)
+        sample -= self.baseline.global_signal[:, None].astype(np.float32)
+        return sample
 
     def against(self, maps: Array) -> Array:
         """X @ maps.T: (k, V) to (T, k)."""
@@ -109,17 +110,8 @@ def preprocess(
 def clean_voxels(data: Matrix, operator: Cleaning | Array | None) -> tuple[Array, Array]:
     """Demeans and cleans a run in place. Returns each voxel's mean and standard deviation before that."""
     volumes, voxels = data.shape
-    mean, sd = np.zeros((2, voxels), np.float32)
-    blank = np.arange(volumes)
-    if isinstance(operator, Cleaning):
-        operator = operator.for_voxels()
-    for block in column_blocks(data):
-        part = data[:, block]
-        for columns in (part[:, ::64], part):  # a few voxels clear most volumes
-            blank = blank[~(np.abs(columns[blank]) > 0).any(axis=1)]
-        mean[block], sd[block] = _demean(part)
-        data[:, block] = part if operator is None else operator @ part
-
+    blank = _blank_volumes(data)
+    mean, sd = _demean(data)
     covered = np.count_nonzero(sd)
     # In data without its mean, a volume of zeros is one that was regressed out, and harmless.
     if 0 < len(blank) < volumes and (not covered or has_baseline(mean, sd)):
@@ -129,6 +121,11 @@ def clean_voxels(data: Matrix, operator: Cleaning | Array | None) -> tuple[Array
             f"it has changing, finite data in only {covered / voxels:.0%} of the mask. "
             "Check the run's alignment and `input.mask`."
         )
+    if isinstance(operator, Cleaning):
+        operator = operator.for_voxels()
+    if operator is not None:
+        for block in column_blocks(data):
+            data[:, block] = operator @ data[:, block]
     return mean, sd
 
 
@@ -137,22 +134,24 @@ def normalized(data: Matrix, mean: Array, sd: Array, normalize: str) -> Series:
     volumes, voxels = data.shape
     # With the mean image in the data, float32 sums would swamp the fluctuations.
     precision = np.dtype(np.float64 if normalize == "timepoint_mean" else np.float32)
-    gain, totals, squares = np.ones(voxels, np.float32), np.zeros(volumes), 0.0
-    for block in column_blocks(data):
-        part = data[:, block]
-        if normalize == "intensity":
-            gain[block] = 100 * reciprocal(mean[block] * (mean[block] > sd[block]))
-        elif normalize == "variance":
-            left = _sd(part)
-            gain[block] = reciprocal(left * (left > 1e-5 * sd[block]))
+    gain = np.ones(voxels, np.float32)
+    if normalize == "intensity":
+        gain = 100 * reciprocal(mean * (mean > sd))
+    elif normalize == "variance":
+        left = np.sqrt(sum(_squares(data[rows]) for rows in row_blocks(data)) / (volumes - 1))
+        gain = reciprocal(left * (left > 1e-5 * sd))
+
+    totals, squares, ones = np.zeros(volumes), 0.0, np.ones(voxels, precision)
+    for rows in row_blocks(data):
+        part = data[rows]
         if normalize in ("intensity", "variance"):
-            part *= gain[block]
+            part *= gain
         squares += np.vecdot(part, part).sum(dtype=np.float64)
         if normalize == "timepoint_mean":
-            part += mean[block]
-        totals += part @ np.ones(part.shape[1], precision)
+            part += mean
+        totals[rows] = part @ ones
         if normalize not in ("voxel_mean", "noise"):
-            data[:, block] = part
+            data[rows] = part
 
     covered = np.count_nonzero(sd)
     baseline = Baseline(mean, sd, gain, totals / covered)
@@ -162,20 +161,39 @@ def normalized(data: Matrix, mean: Array, sd: Array, normalize: str) -> Series:
     return Series(data, baseline, precision, float(fluctuation))
 
 
-def _demean(part: Array) -> tuple[Array, Array]:
+def _blank_volumes(data: Matrix) -> list[int]:
+    middle = data.shape[1] // 2
+    doubtful = np.flatnonzero(~(np.abs(data[:, middle : middle + 16]) > 0).any(axis=1))  # a few clear most
+    return [row for row in doubtful.tolist() if not (np.abs(data[row : row + 1]) > 0).any()]
+
+
+def _demean(data: Matrix) -> tuple[Array, Array]:
     """Removes each voxel's mean in place; returns it and the standard deviation."""
+    volumes, blocks = data.shape[0], row_blocks(data)
     with np.errstate(invalid="ignore", over="ignore"):
         # Going by the first volume keeps float32 precise, and makes a constant voxel exactly 0.
-        first = part[0].copy()
-        part -= first
-        rest = np.full(len(part), 1 / len(part), np.float32) @ part
-        part -= rest
-        mean, sd = first + rest, _sd(part)
-    empty = ~np.isfinite(sd) | (sd == 0)
-    if empty.any():
-        part[:, empty] = mean[empty] = sd[empty] = 0
+        first = data[:1][0].copy()
+        rest, squares = np.zeros((2, data.shape[1]), np.float32)
+        for rows in blocks:
+            rest += (data[rows] - first).sum(axis=0)
+        rest /= volumes
+        for rows in blocks:
+            part = data[rows]
+            part -= first
+            part -= rest
+            squares += _squares(part)
+            data[rows] = part
+        mean, sd = first + rest, np.sqrt(squares / (volumes - 1))
+    broken = np.flatnonzero(~np.isfinite(sd))
+    if broken.size:
+        sd[broken] = 0
+        for rows in blocks:
+            part = data[rows]
+            part[:, broken] = 0
+            data[rows] = part
+    mean[sd == 0] = 0
     return mean, sd
 
 
-def _sd(centred: Array) -> Array:
-    return np.sqrt(np.einsum("tv,tv->v", centred, centred) / (len(centred) - 1))
+def _squares(part: Array) -> Array:
+    return np.einsum("tv,tv->v", part, part)

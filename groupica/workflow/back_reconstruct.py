@@ -17,7 +17,7 @@ from groupica.compute.progress import log, stage
 from groupica.errors import listing
 from groupica.files.disk import read_json, write_json
 from groupica.files.keys import key_of
-from groupica.files.table_writer import read_matrix, write_matrix, write_table
+from groupica.files.table_writer import write_matrix, write_table
 from groupica.images.headers import open_scan
 from groupica.images.space import Space
 from groupica.inputs.runs import Run
@@ -31,7 +31,7 @@ from groupica.store import names
 from groupica.store.cache import Entry
 from groupica.store.output import Output
 from groupica.workflow.job import Job
-from groupica.workflow.loading.load import loading_memory
+from groupica.workflow.loading.load import DENSE, loading_memory
 from groupica.workflow.procedure import procedure_of, write_procedure
 from groupica.workflow.records import Decomposition, ReducedRun, ReducedStudy
 from groupica.workflow.run_components import Reconstructor, RunSource
@@ -87,13 +87,6 @@ class FittedStudy:
         """The components whose time courses mean nothing in this run."""
         return np.isin(self.components, self.fits.unseen.get(member.name, []))
 
-    def timecourses(self, member: StudyMember) -> Array:
-        return read_matrix(self.folder / self.files(member)["timecourses"])
-
-    def regression_timecourses(self, member: StudyMember) -> Array:
-        """(T, N): the run regressed on the group's maps, in the image's units whatever the settings."""
-        return read_matrix(self.folder / self.files(member)["regression"])
-
 
 def back_reconstruct(
     job: Job,
@@ -121,6 +114,8 @@ def back_reconstruct(
 def back_reconstruction_memory(method_name: str | None, sizes: Sizes) -> Need:
     method = METHODS[method_name or "gica"]
     run = loading_memory(sizes) if method.reads_images else sizes.subject_components * sizes.row
+    if method.spans_time:
+        run += DENSE * sizes.volumes**2
     held_maps, summaries = (13, 4) if method.shrinks else (8, 2)
     shared = (3 + summaries * log2(2 + sizes.runs / 4)) * sizes.maps
     return Need(shared, run + held_maps * sizes.maps, holds_run=method.reads_images)

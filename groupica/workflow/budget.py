@@ -49,7 +49,11 @@ def study_sizes(model: Model, study: Study) -> Sizes:
 def make_plan(model: Model, sizes: Sizes, later: Sequence[Need] = (), client: Any = None) -> Plan:
     """`later` is what the steps after the decomposition need."""
     compute, cleaning = model.settings.compute, model.settings.preprocess
-    needs = [reduction_memory(sizes), *model.memory(sizes), back_reconstruction_memory(model.method, sizes)]
+    needs = [
+        reduction_memory(model, sizes),
+        *model.memory(sizes),
+        back_reconstruction_memory(model.method, sizes),
+    ]
     base = INTERPRETER + (PER_RUN + 100 * sizes.volumes) * sizes.runs
     if cleaning.high_pass or cleaning.low_pass:
         base += SCIPY

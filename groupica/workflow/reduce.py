@@ -11,7 +11,9 @@ from groupica.errors import GroupICAError
 from groupica.images.space import Space
 from groupica.inputs.runs import Run
 from groupica.inputs.study import StudyMember
+from groupica.stages.clean import LONGEST_MATRIX
 from groupica.stages.concatenate import Stack
+from groupica.stages.long_runs import OVERSAMPLING, is_long
 from groupica.stages.noise_weights import weigh_by_noise
 from groupica.stages.preprocess import Series
 from groupica.stages.subject_pca import first_share, subject_pca, temporal_axes
@@ -19,7 +21,7 @@ from groupica.store.cache import Entry
 from groupica.workflow.estimates import Estimates
 from groupica.workflow.job import Job
 from groupica.workflow.loading.group_mask import LoadedStudy, exclude, load_study
-from groupica.workflow.loading.load import Loader, loading_memory
+from groupica.workflow.loading.load import DENSE, Loader, loading_memory
 from groupica.workflow.model import Model
 from groupica.workflow.records import Decomposition, ReducedRun, ReducedStudy
 from groupica.workflow.sizing import Sizing
@@ -52,8 +54,17 @@ def concatenate(reduced: ReducedStudy) -> Stack:
     return Stack([run.data for run in reduced.runs])
 
 
-def reduction_memory(sizes: Sizes) -> Need:
-    return Need(0, loading_memory(sizes) + sizes.subject_components * sizes.row, holds_run=True)
+def reduction_memory(model: Model, sizes: Sizes) -> Need:
+    settings, size = model.settings, sizes.subject_components
+    needed = loading_memory(sizes) + size * sizes.row
+    has_rule = Sizing(model, sizes.voxels, sizes.order).has_rule or not isinstance(
+        settings.group_pca.n_components, int
+    )
+    if is_long(sizes.volumes, size) and not has_rule and settings.preprocess.normalize != "timepoint_mean":
+        needed += (size + OVERSAMPLING) * sizes.row
+    elif sizes.volumes > LONGEST_MATRIX:
+        needed += DENSE * sizes.volumes**2
+    return Need(0, needed, holds_run=True)
 
 
 def reduce_runs(

@@ -13,7 +13,7 @@ import numpy as np
 
 from groupica.compute.memory import Plan
 from groupica.inputs.study import Study
-from groupica.linalg import Array, Matrix, column_blocks, reciprocal
+from groupica.linalg import Array, Matrix, reciprocal, row_blocks
 from groupica.sections.stages import Compute
 from groupica.store.cache import Entry
 
@@ -45,35 +45,32 @@ def with_copies(plan: Plan, settings: Compute, study: Study, voxels: int, folder
 
 def round_run(data: Matrix, cleaned: Cleaned, copy: Entry | None) -> None:
     """Rounds a run in place, and saves it into `copy` if there is one."""
-    steps = np.empty(data.shape[1], np.float32)
-    blocks = _rounded_blocks(data, steps)
+    steps = np.zeros(data.shape[1], np.float32)
+    for rows in row_blocks(data):
+        np.maximum(steps, np.abs(data[rows]).max(axis=0), out=steps)
+    steps /= LEVELS
+    rounded = _rounded_rows(data, steps)
     if copy:
-        copy.save(
-            {"voxels": np.array([cleaned.mean, cleaned.sd]), "steps": steps[None]}, blocks, rank=cleaned.rank
-        )
+        copy.save({"voxels": np.array([cleaned.mean, cleaned.sd, steps])}, rounded, rank=cleaned.rank)
         return
-    for _ in blocks:
+    for _ in rounded:
         pass
 
 
 def read_copy(copy: Entry, data: Matrix) -> Cleaned:
-    (steps,), spans = copy.matrix("steps")[...], column_blocks(data)
-    shapes = [(data.shape[0], span.stop - span.start) for span in spans]
-    for span, levels in zip(spans, copy.blocks(shapes), strict=True):
-        part = levels.astype(np.float32)
-        part *= steps[span]
-        data[:, span] = part
-    mean, sd = copy.matrix("voxels")[...]
+    (mean, sd, steps), blocks = copy.matrix("voxels")[...], row_blocks(data)
+    shapes = [(rows.stop - rows.start, data.shape[1]) for rows in blocks]
+    for rows, levels in zip(blocks, copy.blocks(shapes), strict=True):
+        data[rows] = levels * steps
     return Cleaned(mean, sd, copy.load().get("rank"))
 
 
-def _rounded_blocks(data: Matrix, steps: Array) -> Iterator[Array]:
-    """Fills in `steps` on the way."""
-    for span in column_blocks(data):
-        part = data[:, span]
-        steps[span] = np.maximum(part.max(axis=0), -part.min(axis=0)) / LEVELS
-        part *= reciprocal(steps[span])
+def _rounded_rows(data: Matrix, steps: Array) -> Iterator[Array]:
+    inverse = reciprocal(steps)
+    for rows in row_blocks(data):
+        part = data[rows]
+        part *= inverse
         np.rint(part, out=part)
         yield part.astype(np.int16)
-        part *= steps[span]
-        data[:, span] = part
+        part *= steps
+        data[rows] = part

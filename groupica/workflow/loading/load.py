@@ -24,6 +24,8 @@ from groupica.store.cache import Cache, Entry
 from groupica.workflow.job import Job
 from groupica.workflow.loading.copies import Cleaned, read_copy, round_run
 
+DENSE = 50  # bytes for each pair of volumes, to make a (T, T) matrix and solve it
+
 
 @dataclass(frozen=True)
 class Loader:
@@ -146,5 +148,5 @@ def _detrends(settings: Preprocess) -> bool:
 def loading_memory(sizes: Sizes) -> float:
     """What a worker needs to stream and clean a run, beside the run itself."""
     resampling = 60 * sizes.row if sizes.resampled else 0
-    matrices = 50 * min(sizes.volumes, LONGEST_MATRIX) ** 2 + 12 * SAMPLED_VOXELS * sizes.volumes
+    matrices = DENSE * min(sizes.volumes, LONGEST_MATRIX) ** 2 + 12 * SAMPLED_VOXELS * sizes.volumes
     return 40.0 * sizes.image_voxels + matrices + 25e6 + resampling

@@ -1,5 +1,6 @@
 """Measures of each component's map and time courses, by which it is judged."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from groupica.analysis import networks, spectra
-from groupica.compute.graphs import each
+from groupica.compute.graphs import batches, compute, task, tree_reduce
 from groupica.compute.progress import stage
 from groupica.files.keys import key_of
 from groupica.files.table_writer import read_matrix, write_matrix
 from groupica.ica import excess_kurtosis, mutual_information, negentropy
 from groupica.images.anatomy import mni_tissues, network_nodes, values_at
 from groupica.images.space import Space
-from groupica.inputs.study import by_subject, mean_of_subjects
-from groupica.linalg import Array, reciprocal
+from groupica.inputs.study import StudyMember, by_subject
+from groupica.linalg import Array, present_mean, reciprocal
 from groupica.store import names
 from groupica.store.output import Output
 from groupica.workflow.back_reconstruct import FittedStudy
@@ -42,6 +43,7 @@ MEASURES = (
     "clustering",
     "motion",
 )
+OF_TIMECOURSES = ("motion", "dynamic_range", "low_high_ratio", "slowness")
 RELATIVE = ("edge_excess", "slowness")  # `edge` and `low_high_ratio`, beside what they would be in noise
 
 
@@ -89,12 +91,28 @@ def _write_measures(fitted: FittedStudy, surface: Array | None, folder: Path) ->
             space.write(
                 folder / (names.GROUP_IMAGES["surface"] + space.grid.suffix), surface[:, space.mask], "xyz"
             )
-        of_maps, of_timecourses = each(lambda measure: measure(fitted, folder), (_of_maps, _of_timecourses))
-    found, columns = of_maps | of_timecourses, [*MEASURES, *RELATIVE]
+        found = _measures(fitted, folder)
+    columns = [*MEASURES, *RELATIVE]
     table = np.full((len(fitted.components), len(columns)), np.nan)
     for j, name in enumerate(columns):
         table[:, j] = found.get(name, np.nan)
     write_matrix(folder / names.COMPONENT_MEASURES, table, columns)
+
+
+def _measures(fitted: FittedStudy, folder: Path) -> dict[str, Any]:
+    """Those of the time courses are the group's means. It also writes the group's spectrum."""
+    study = fitted.study
+    edges = np.linspace(0, study.nyquist, SPECTRUM_BINS + 1)
+    subjects = [
+        {member: fitted.files(member)["timecourses"] for member in own} for own in by_subject(study.members)
+    ]
+    parts = [task(_of_subjects, fitted.folder, edges, batch)() for batch in batches(subjects)]
+    of_maps, (totals, counts) = compute(task(_of_maps, fitted, folder)(), tree_reduce(np.add, parts))
+    means = totals / np.where(counts, counts, np.nan)
+    if study.nyquist:
+        table = np.c_[(edges[1:] + edges[:-1]) / 2, means[len(OF_TIMECOURSES) :]]
+        write_matrix(folder / names.TABLES["spectrum"], table, ["frequency", *fitted.components])
+    return of_maps | dict(zip(OF_TIMECOURSES, means, strict=False))
 
 
 def _of_maps(fitted: FittedStudy, folder: Path) -> dict[str, Any]:
@@ -106,28 +124,27 @@ def _of_maps(fitted: FittedStudy, folder: Path) -> dict[str, Any]:
     }
 
 
-def _of_timecourses(fitted: FittedStudy, folder: Path) -> dict[str, Any]:
-    """The group's mean of each measure. It also writes the group's spectrum."""
-    members, n = fitted.study.members, len(fitted.components)
-    timed = [member for member in members if member.tr]
-    share = {member: 1 / len(own) for own in by_subject(timed) for member in own}
-    edges = np.linspace(0, fitted.study.nyquist, SPECTRUM_BINS + 1)
-    spectrum, summaries = np.zeros((SPECTRUM_BINS, n)), {}
-    for member in members:
-        courses = fitted.timecourses(member)
-        summary = summaries[member] = np.full((4, n), np.nan)
-        if member.used.motion:
-            motion = np.column_stack(list(member.used.motion.values()))
-            summary[0] = networks.motion_fit(courses[1:], motion[1:])
-        if member.tr:
-            frequencies, power = spectra.multitaper(courses, member.tr, member.frames)
-            summary[1], summary[2] = spectra.dynamic_range(power), spectra.low_high_ratio(frequencies, power)
-            summary[3] = summary[2] / spectra.low_high_ratio(frequencies, np.ones_like(power))
-            binned = spectra.rebin(frequencies, power, edges)
-            # A shorter TR's further frequencies must not dilute the rest.
-            spectrum += share[member] * binned * reciprocal(binned.sum(axis=0))
-    if timed:
-        table = np.c_[(edges[1:] + edges[:-1]) / 2, spectrum / sum(share.values())]
-        write_matrix(folder / names.TABLES["spectrum"], table, ["frequency", *fitted.components])
-    measures = ("motion", "dynamic_range", "low_high_ratio", "slowness")
-    return dict(zip(measures, mean_of_subjects(summaries), strict=True))
+def _of_subjects(folder: Path, edges: Array, subjects: Sequence[dict[StudyMember, str]]) -> Array:
+    """The subjects' sums, and the counts of those with a value. A run comes with its time courses' file."""
+    sums = []
+    for runs in subjects:
+        found = [_of_run(member, read_matrix(folder / file), edges) for member, file in runs.items()]
+        own = present_mean(found)
+        sums.append(np.array([np.nan_to_num(own), ~np.isnan(own)]))
+    return np.sum(sums, axis=0)
+
+
+def _of_run(member: StudyMember, courses: Array, edges: Array) -> Array:
+    """A row for each of `OF_TIMECOURSES`, and then the spectrum's."""
+    found = np.full((len(OF_TIMECOURSES) + SPECTRUM_BINS, courses.shape[1]), np.nan)
+    if member.used.motion:
+        motion = np.column_stack(list(member.used.motion.values()))
+        found[0] = networks.motion_fit(courses[1:], motion[1:])
+    if member.tr:
+        frequencies, power = spectra.multitaper(courses, member.tr, member.frames)
+        found[1], found[2] = spectra.dynamic_range(power), spectra.low_high_ratio(frequencies, power)
+        found[3] = found[2] / spectra.low_high_ratio(frequencies, np.ones_like(power))
+        binned = spectra.rebin(frequencies, power, edges)
+        # A shorter TR's further frequencies must not dilute the rest.
+        found[4:] = binned * reciprocal(binned.sum(axis=0))
+    return found

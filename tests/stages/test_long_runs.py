@@ -1,0 +1,83 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from groupica.stages import clean
+from groupica.stages.back_reconstruct.bayes import AUTOCORRELATIONS, _expectations
+from groupica.stages.clean import cleaning_operator
+from groupica.stages.noise_weights import weigh_by_noise
+from groupica.stages.preprocess import preprocess
+from groupica.stages.subject_pca import subject_pca, temporal_axes
+
+VOLUMES, VOXELS = 1100, 13_000
+
+
+@pytest.fixture(scope="module")
+def planted():
+    """Twelve sparse sources, of which the weakest has three times the variance of a noise component."""
+    rng = np.random.default_rng(0)
+    maps = rng.laplace(size=(12, VOXELS)) ** 3
+    courses = lfilter([1], [1, -0.7], rng.standard_normal((VOLUMES, 12)), axis=0)
+    courses *= np.sqrt(np.geomspace(60, 3, 12)) / np.linalg.norm(courses, axis=0) / maps.std(axis=1)
+    return (courses @ maps).astype("f4") + rng.standard_normal((VOLUMES, VOXELS), np.float32)
+
+
+def test_iterating_finds_the_components_that_the_exact_pca_does(planted):
+    series = preprocess(planted.copy())
+    exact, quick = temporal_axes(series), temporal_axes(series, most=24)
+    assert quick.projection and not exact.projection
+    assert quick.rank == exact.rank == VOLUMES - 1
+    np.testing.assert_allclose(quick.eigenvalues[:12], exact.eigenvalues[:12], rtol=0.01)
+    ours, theirs = (subject_pca(series, axes, 24) for axes in (quick, exact))
+    np.testing.assert_allclose(np.cov(ours.data), np.eye(24), atol=1e-4)
+    assert np.linalg.norm(ours.data @ theirs.data[:12].T / VOXELS, axis=0).min() > 0.995
+
+
+def test_a_long_run_of_low_rank_gives_no_components_of_rounding_error():
+    rng = np.random.default_rng(0)
+    series = preprocess((rng.standard_normal((VOLUMES, 7)) @ rng.standard_normal((7, 900))).astype("f4"))
+    assert temporal_axes(series, most=20).rank == 7
+
+
+def test_a_long_runs_weights_follow_its_noise(planted):
+    noisier = np.where(np.arange(VOXELS) % 2, 4, 1).astype("f4")
+    weights = weigh_by_noise(preprocess(planted * noisier), None)[1]
+    assert np.median(weights[::2]) / np.median(weights[1::2]) == pytest.approx(2, rel=0.02)
+
+
+@pytest.mark.parametrize("band", [{"high_pass": 0.01}, {"high_pass": 0.01, "low_pass": 0.1}])
+def test_a_long_run_is_cleaned_and_its_rank_counted_as_by_the_whole_matrix(monkeypatch, band):
+    rng = np.random.default_rng(0)
+    frames = np.delete(np.arange(900), [50, 51, 300, *range(400, 420), 700])
+    data, confounds = (
+        rng.standard_normal((len(frames), 30), np.float32),
+        rng.standard_normal((len(frames), 25)),
+    )
+    operator = cleaning_operator(frames, confounds=confounds, tr=2, **band)
+    expected, rank = preprocess(data.copy(), operator).data, operator.rank()
+    monkeypatch.setattr(clean, "LONGEST_MATRIX", 450)
+    np.testing.assert_allclose(preprocess(data, operator).data, expected, atol=1e-4)
+    assert operator.rank() == pytest.approx(rank, rel=0.01)
+
+
+def test_the_expectations_of_bayes_are_the_traces_that_define_them():
+    rng, frames = np.random.default_rng(0), np.delete(np.arange(3, 160), [20, 21, 90])
+    operator = cleaning_operator(
+        frames, confounds=rng.standard_normal((len(frames), 3)), high_pass=0.01, tr=2
+    )
+    fitted, weights = (
+        np.linalg.qr(rng.standard_normal((len(frames), 4)))[0],
+        rng.standard_normal((2, len(frames))),
+    )
+    run = SimpleNamespace(frames=frames, operator=lambda: operator)
+    lag_one, power, spread = _expectations(run, fitted, weights)
+    cleaning = np.asarray(operator)
+    residual = cleaning - fitted @ fitted.T @ cleaning
+    for i in (0, 16, 40):
+        noise = AUTOCORRELATIONS[i] ** np.abs(frames[:, None] - frames)
+        covariance = residual @ noise @ residual.T
+        assert power[i] == pytest.approx(covariance.trace())
+        assert lag_one[i] == pytest.approx(covariance.trace(1) / covariance.trace())
+        assert spread[:, i] == pytest.approx(np.diag(weights @ cleaning @ noise @ cleaning.T @ weights.T))
