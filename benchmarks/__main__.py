@@ -8,7 +8,18 @@ from pathlib import Path
 
 from benchmarks.measure import report
 
-SUITES = ("main", "solvers", "analyses", "inference", "wide", "scripts", "scaling", "quality", "validity")
+SUITES = (
+    "main",
+    "long",
+    "solvers",
+    "analyses",
+    "inference",
+    "wide",
+    "scripts",
+    "scaling",
+    "quality",
+    "validity",
+)
 TIMINGS = ("Case", "groupica, s", "Beside", "Its time, s", "Ratio", "Notes")
 HEADERS = {"validity": ("Case", "False positives", "Power")}
 
