@@ -101,15 +101,25 @@ def parse_numbers(cells: Sequence[str], where: str) -> list[float | None]:
             f"{where} has '{commas[0]}', where the comma could mark decimals or thousands. "
             "Write it with a decimal point and no thousands separator."
         )
-    return [parse_number(cell) for cell in cells]
+    return _parsed(cells)
 
 
 def parse_number(cell: str) -> float | None:
-    try:
-        value = float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-").replace("_", "?"))
-    except ValueError:
-        return math.nan if cell.lower() in MISSING_NUMBERS else None
-    return None if math.isinf(value) else value
+    return _parsed([cell])[0]
+
+
+def _parsed(cells: Sequence[str]) -> list[float | None]:
+    """The spelling is mended in one go, as a study's confounds have millions of cells."""
+    text = "\0".join(cells).replace(",", ".").replace("\N{MINUS SIGN}", "-").replace("_", "?")
+    values: list[float | None] = []
+    for cell, mended in zip(cells, text.split("\0"), strict=False):
+        try:
+            values.append(float(mended))
+        except ValueError:
+            values.append(math.nan if cell.lower() in MISSING_NUMBERS else None)
+    if math.inf in values or -math.inf in values:
+        return [None if value in (math.inf, -math.inf) else value for value in values]
+    return values
 
 
 def read_table(path: Path, known: Collection[str] = ()) -> Table:

@@ -25,7 +25,7 @@ class StudyMember:
     scan: Scan
     tr: float | None
     start: float
-    used: UsedVolumes  # without its regressors, which would add up over a large study
+    used: UsedVolumes  # perhaps without its regressors, which add up over a large study
     image_key: str
     confounds: tuple[str, ...] = ()  # the sets and columns that are regressed out, with `auto` resolved
     n_regressors: int = 0
@@ -62,6 +62,8 @@ class StudyMember:
 
     def with_regressors(self, settings: Preprocess) -> UsedVolumes:
         names = self.confounds_under(settings)
+        if self.used.regressors.size and tuple(names) == self.confounds:
+            return self.used
         return replace(
             self.used, regressors=read_regressors(self.run, self.scan.n_volumes, names, self.frames)
         )

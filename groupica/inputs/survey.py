@@ -22,6 +22,7 @@ from groupica.inputs.surfaces import on_meshes, require_smoothable
 from groupica.inputs.used_volumes import UsedVolumes, read_regressors, read_used_volumes
 from groupica.sections.scans import Band, Input, Preprocess, Reading
 
+KEPT_REGRESSORS = 20e6  # bytes; the runs beyond that read their tables again when they need them
 UNKNOWN_DUMMIES = (
     "The events are not used: XCP-D may have dropped dummy volumes, which would shift every onset, and the "
     "dataset that it started from was not found. Set `input.dummy_volumes` to its --dummy-scans, or to 0."
@@ -149,7 +150,7 @@ def _with_confounds(
         )
         if choice.note:
             notes.append(choice.note)
-    settled = []
+    settled, room = [], KEPT_REGRESSORS
     for member in members:
         try:
             values = read_regressors(member.run, member.scan.n_volumes, names, member.frames)
@@ -158,6 +159,9 @@ def _with_confounds(
             continue
         filter_tr = member.tr if cleaning.high_pass or cleaning.low_pass else None
         key = key_of(values, filter_tr)
+        room -= values.nbytes
+        if room >= 0:
+            member = replace(member, used=replace(member.used, regressors=values))
         settled.append(replace(member, confounds=names, n_regressors=values.shape[1], regressors_key=key))
     return settled
 

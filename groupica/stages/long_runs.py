@@ -21,12 +21,15 @@ def is_long(volumes: int, wanted: int) -> bool:
 
 def sample_axes(values: Array, wanted: int, rank: int | None = None) -> tuple[Array, Array]:
     """Eigenvalues and (T, k) time courses of (T, some voxels): all, or in a long run the wanted ones."""
-    tolerance = RANK_TOLERANCE[values.dtype]
-    if not is_long(len(values), wanted):
-        return principal_axes(values @ values.T, tolerance, rank)
-    span = _leading_span(values, wanted)
+    if is_long(len(values), wanted):
+        return iterated_axes(values, wanted, rank)
+    return principal_axes(values @ values.T, RANK_TOLERANCE[values.dtype], rank)
+
+
+def iterated_axes(values: Array, count: int, rank: int | None = None) -> tuple[Array, Array]:
+    span = _leading_span(values, count)
     within = mix(span, values)
-    eigenvalues, vectors = principal_axes(within @ within.T, tolerance, rank)
+    eigenvalues, vectors = principal_axes(within @ within.T, RANK_TOLERANCE[values.dtype], rank)
     return eigenvalues, span.T @ vectors
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from groupica.linalg import RANK_TOLERANCE, Array, inner, mix, principal_axes
-from groupica.stages.long_runs import is_long, run_span, sample_axes
+from groupica.stages.long_runs import is_long, iterated_axes, run_span
 from groupica.stages.noise_weights import unweighted
 from groupica.stages.preprocess import Series
 
@@ -146,7 +146,7 @@ def subject_pca(
 def first_share(series: Series) -> float:
     """About how much of the run's variance its first component has. It tells runs apart by their data."""
     sample = series.sample(GLIMPSED_VOXELS)
-    values = sample_axes(sample, 1)[0]
+    values = iterated_axes(sample, 8)[0]
     return float(values[:1].sum() / sample.shape[1] / series.fluctuation)
 
 
