@@ -2,13 +2,15 @@
 
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from groupica.compute.memory import PLOTTING, Need, Plan, in_units
+from groupica.compute.memory import LIBRARIES, PLOTTING, Need, Plan, Sizes, in_units
 from groupica.config import Config
 from groupica.errors import GroupICAError, Problems
+from groupica.images.headers import open_scan
+from groupica.inputs.references.atlases import atlas_memory, volume_memory
 from groupica.inputs.study import Study
 from groupica.inputs.survey import find_runs, survey
 from groupica.store import names
@@ -25,6 +27,8 @@ from groupica.workflow.models.without_scans import ModelWithoutScans
 from groupica.workflow.sizing import without_low_ranks
 from groupica.workflow.sorting.choices import stored_choices
 from groupica.workflow.sorting.components import check_labelling
+
+REPORT, REPORT_A_RUN = 3e6, 2e3  # bytes, beside its maps
 
 
 @dataclass
@@ -67,15 +71,34 @@ def preflight(config: Config, client: Any = None) -> Checked:
         return checked
     with problems.collect():
         sizes = study_sizes(model, study)
-        later = [need for analysis in analyses for need in analysis.memory(sizes, study)]
+        later = []
+        if config.analysis.atlas and not problems.messages:  # or it may be the problem
+            later.append(Need(atlas_memory(config.analysis.atlas, sizes)))
+        later += [need for analysis in analyses for need in analysis.memory(sizes, study)]
+        disk = sum(analysis.disk(sizes, study) for analysis in analyses)
         if config.report:
-            later.append(Need(PLOTTING + 3 * sizes.maps + 4.0 * study.grid.size * sizes.order))
-        checked.plan = make_plan(model, sizes, later, client)
+            drawing = PLOTTING + 3 * sizes.maps + 4.0 * study.grid.size * sizes.order
+            later.append(Need(drawing, libraries=LIBRARIES, has_workers=False))
+            disk += REPORT + REPORT_A_RUN * sizes.runs + sizes.maps / 2
+        plan = make_plan(model, sizes, later, client, _first_needs(config, sizes))
+        checked.plan = replace(plan, disk=plan.disk + disk)
         _check_disk(config.output, checked.plan.disk)
         checked.plan = with_copies(
             checked.plan, config.compute, study, sizes.voxels, _existing(config.output)
         )
     return checked
+
+
+def _first_needs(config: Config, sizes: Sizes) -> list[Need]:
+    """Of these checks, and of the images that are read before any run is."""
+    needs, template = [], config.ica.template
+    if config.analysis.statistics:
+        needs.append(Need(0, libraries=LIBRARIES, has_workers=False))
+    if config.input.mask != "auto":
+        needs.append(Need(volume_memory(open_scan(config.input.mask)), has_workers=False))
+    if template and not Path(template).is_dir():
+        needs.append(Need(atlas_memory(template, sizes) + 2 * sizes.maps))
+    return needs
 
 
 def _survey(config: Config, model: Model, problems: Problems) -> Study | None:

@@ -76,13 +76,18 @@ def distances(windows: Array, centroids: Array, distance: str) -> Array:
 def _centres(windows: Array, labels: Array, previous: Array, distance: str) -> Array:
     centres = previous.copy()
     for k in np.unique(labels):
-        members = windows[labels == k]
-        if distance == "euclidean":
-            centres[k] = members.mean(axis=0)
-        else:  # sorting is vectorised, and so faster than np.median's partition
-            ordered = np.sort(np.ascontiguousarray(members.T), axis=1)
-            centres[k] = (ordered[:, (len(members) - 1) // 2] + ordered[:, len(members) // 2]) / 2
+        members = np.flatnonzero(labels == k)
+        for span in spans(windows.shape[1], 500_000 // len(members)):
+            centres[k, span] = _centre(windows[members, span], distance)
     return centres
+
+
+def _centre(members: Array, distance: str) -> Array:
+    if distance == "euclidean":
+        return members.mean(axis=0)
+    ordered = np.ascontiguousarray(members.T)
+    ordered.sort(axis=1)  # sorting is vectorised, and so faster than np.median's partition
+    return (ordered[:, (len(members) - 1) // 2] + ordered[:, len(members) // 2]) / 2
 
 
 def _kernel_means(gram: Array, n_states: int, rng: np.random.Generator) -> tuple[float, Array]:

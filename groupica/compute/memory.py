@@ -1,13 +1,16 @@
 """Chooses the workers, and which runs go through disk, so that every stage stays within the memory."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from math import ceil
 
 from groupica.errors import GroupICAError
 
 INTERPRETER = 170e6  # Python with numpy, nibabel and dask, and the allocator's slack
-PLOTTING = 330e6  # matplotlib and pandas on top of that, with the anatomy; or nilearn
+SCIPY = 70e6  # scipy.signal and what it imports
+LIBRARIES = 145e6  # that, and pandas, scikit-learn and nilearn
+PLOTTING = 185e6  # matplotlib on top of those, with the anatomy and the figures
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class Sizes:
     resampled: bool
     subject_components: int  # L
     order: int  # N
+    all_volumes: int  # of all the runs together
+    all_components: int  # their L, likewise
 
     @property
     def row(self) -> float:
@@ -43,6 +48,8 @@ class Need:
     shared: float
     per_worker: float = 0
     holds_run: bool = False  # each worker also holds a whole run, unless that goes through disk
+    libraries: float = 0  # what it imports, in this process and in every other that works on it
+    has_workers: bool = True  # or they have ended by then
 
 
 @dataclass(frozen=True)
@@ -59,13 +66,16 @@ class Plan:
 def share_memory(
     needs: Sequence[Need], run: float, budget: float, most_workers: int, base: float, spawned: float
 ) -> Plan:
-    """`base` is held throughout, and each worker takes `spawned` before it does anything."""
+    """The `needs` are in the stages' order. `base` is held throughout; a worker's process takes `spawned`."""
+    imported = accumulate((need.libraries for need in needs), max)  # they stay once they are loaded
+    needs = [replace(need, libraries=size) for need, size in zip(needs, imported, strict=True)]
+
+    def stage(need: Need, workers: int) -> float:
+        process = spawned + need.libraries if spawned and need.has_workers else 0
+        return base + need.libraries + need.shared + workers * (need.per_worker + process)
 
     def peak(workers: int, held: float) -> float:
-        return base + max(
-            need.shared + workers * (need.per_worker + spawned + (held if need.holds_run else 0))
-            for need in needs
-        )
+        return max(stage(need, workers) + (workers * held if need.holds_run else 0) for need in needs)
 
     least = peak(1, 0)
     if least > budget:
@@ -74,11 +84,7 @@ def share_memory(
             f"{in_units(budget)}. Allow more, or use fewer components or a coarser `input.resample`."
         )
     workers = max(count for count in range(1, most_workers + 1) if peak(count, 0) <= budget)
-    room = min(
-        (budget - base - need.shared) / workers - need.per_worker - spawned
-        for need in needs
-        if need.holds_run
-    )
+    room = min(budget - stage(need, workers) for need in needs if need.holds_run) / workers
     return Plan(workers, room, peak(workers, min(run, room)), least)
 
 

@@ -14,6 +14,7 @@ from groupica.files.disk import atomic, read_bytes, write_text
 from groupica.linalg import Array
 
 FORMULA_START = ("=", "+", "-", "@")
+NUMBER = 11.7  # characters that a value takes in a table, on average
 
 
 def write_table(path: Path, records: Iterable[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:

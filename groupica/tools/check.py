@@ -22,5 +22,7 @@ def summary(checked: Checked) -> Iterator[str]:
         least = in_units(plan.least_memory)
         yield f"Memory: about {in_units(plan.memory)} with {plan.workers} workers; at least {least}."
         yield f"Disk: about {in_units(plan.disk)}, with the cache."
+        if plan.copies:
+            yield f"Of that, {in_units(plan.copies)} is copies of the cleaned runs (`compute.copies`)."
     if not checked.problems.messages:
         yield "No problems found."

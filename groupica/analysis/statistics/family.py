@@ -9,7 +9,7 @@ from groupica.analysis.statistics.linear import Hypothesis, LinearTest
 from groupica.analysis.statistics.rearrangements import Rearrangements, Scheme
 from groupica.linalg import Array, Matrix, reciprocal, spans
 
-BLOCK_VALUES = 2**19
+BLOCK_VALUES, NARROWEST_BLOCK = 2**19, 256
 TAIL = 1e-3  # the p at which degrees of freedom are matched, and features are put on one scale
 CALIBRATION_FEATURES, CALIBRATION_VALUES = 1000, 200_000
 
@@ -127,7 +127,9 @@ class Family:
         return block.reshape(self.hypothesis.responses, self.everyone.n, -1)
 
     def _spans(self) -> list[slice]:
-        return spans(self.features.shape[1], min(4096, max(256, BLOCK_VALUES // self.features.shape[0])))
+        return spans(
+            self.features.shape[1], min(4096, max(NARROWEST_BLOCK, BLOCK_VALUES // self.features.shape[0]))
+        )
 
     def _patterns(self) -> Iterator[tuple[Array, Array]]:
         """Which subjects have values, and for which features."""

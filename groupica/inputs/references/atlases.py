@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from groupica.compute.memory import Sizes
 from groupica.errors import GroupICAError, suggest
 from groupica.images.headers import open_scan
-from groupica.images.scans import Scan
+from groupica.images.scans import Scan, StoredArray
 from groupica.images.space import Space
 from groupica.inputs.references.neuromark import NEUROMARK, fetch_neuromark
 from groupica.inputs.references.region_names import read_region_names
 from groupica.inputs.study import Study
-from groupica.linalg import Array, reciprocal
+from groupica.linalg import Array, inner, reciprocal, spans, zscore
 from groupica.sections.fields import NAMED_ATLASES
 
 MAX_REGIONS = 2000
+MAPS_AT_ONCE = 16
+SPARSE_POINTS = 20_000  # at which `groupica check` reads an atlas
 SMITH = (
     "medial visual", "occipital pole", "lateral visual", "default mode", "cerebellum", "sensorimotor",
     "auditory", "executive control", "right frontoparietal", "left frontoparietal",
@@ -53,24 +56,38 @@ FETCHED: dict[str, tuple[str, dict[str, Any]]] = {
 
 @dataclass(frozen=True)
 class Atlas:
-    maps: Array  # (K, V)
+    """A label image stays one row, as a map for each of its regions would take far more memory."""
+
+    values: Array  # (K, V) maps, or a label image's (1, V) codes
+    codes: Array | None  # (K,) of a label image's regions
     labels: list[str | None]
     domains: list[str | None]
+
+    @property
+    def maps(self) -> Array:
+        """(K, V)"""
+        return self.part(slice(None))
+
+    def part(self, maps: slice, points: Array | slice = slice(None)) -> Array:
+        """Some of the maps, at some of the points."""
+        if self.codes is None:
+            return self.values[maps, points]
+        return (self.values[0, points] == self.codes[maps, None]).astype(np.float32)
+
+    def correlations(self, maps: Array) -> Array:
+        """Pearson's r between each of these maps and each of the atlas's."""
+        standard, parts = zscore(maps), spans(len(self.labels), MAPS_AT_ONCE)
+        return np.hstack([inner(standard, zscore(self.part(span))) for span in parts]) / (maps.shape[1] - 1)
 
 
 def read_atlas(source: str, space: Space, labels: Sequence[str] = ()) -> Atlas:
     """From a name, a 4D image or a label image, resampled to the space."""
     image, known = _locate(source)
     scan = open_scan(image)
-    values = space.read(scan, nearest=scan.n_volumes == 1)
+    values, codes = space.read(scan, nearest=scan.n_volumes == 1), None
     if scan.n_volumes == 1 and np.allclose(values, np.round(values), atol=0.01):
-        codes = np.round(values[0]).astype(int)
-        # The regions are those of the whole image, so that names still line up where the mask misses some.
-        regions = np.unique(np.round(Space.whole(scan.grid).read(scan))).astype(int)
-        regions = regions[regions > 0]
-        if len(regions) > MAX_REGIONS:
-            raise GroupICAError(f"{source} has more than {MAX_REGIONS} distinct values; is it a label image?")
-        values = (codes == regions[:, None]).astype(np.float32)
+        values = np.round(values).clip(0)
+        regions = codes = _regions(scan, source)
     else:
         regions = np.arange(1, len(values) + 1)
     if not values.any():
@@ -88,7 +105,22 @@ def read_atlas(source: str, space: Space, labels: Sequence[str] = ()) -> Atlas:
     if len(given) == len(regions):
         described = {region: (name, None) for region, name in zip(regions.tolist(), given, strict=True)}
     found = [described.get(region, (None, None)) for region in regions.tolist()]
-    return Atlas(values, [label for label, _ in found], [domain for _, domain in found])
+    return Atlas(values, codes, [label for label, _ in found], [domain for _, domain in found])
+
+
+def atlas_memory(source: str, sizes: Sizes) -> float:
+    """The bytes that reading it and comparing maps with it take."""
+    scan = open_scan(_locate(source)[0])
+    maps = 1.3 * scan.n_volumes * max(sizes.row, 4.0 * SPARSE_POINTS)
+    return volume_memory(scan) + maps + (60 + 4 * MAPS_AT_ONCE) * sizes.row + 3 * sizes.maps
+
+
+def volume_memory(scan: Scan) -> float:
+    """An image is read a volume at a time, as it is stored."""
+    return (
+        max(array.dtype.itemsize if isinstance(array, StoredArray) else 8 for array in scan.arrays)
+        * scan.grid.size
+    )
 
 
 def require_same_space(source: str, study: Study, key: str) -> None:
@@ -130,6 +162,21 @@ def _locate(source: str) -> tuple[Any, Sequence[str]]:
         labels = atlas["labels"]["difumo_names"] if source == "difumo" else atlas["labels"]
         known = tuple(str(label) for label in labels if label != "Background")
     return Path(atlas["maps"]) if isinstance(atlas["maps"], str) else atlas["maps"], known
+
+
+def _regions(scan: Scan, source: str) -> Array:
+    """Those of the whole image, so that names still line up where the mask misses some."""
+    found = np.empty(0, int)
+    for array in scan.arrays:
+        for volume in array.chunks(1):
+            for span in spans(volume.size, 2**18):
+                values = np.round(array.scaled(volume.reshape(-1)[span]))
+                found = np.union1d(found, values[np.isfinite(values) & (values > 0)].astype(int))
+                if len(found) > MAX_REGIONS:
+                    raise GroupICAError(
+                        f"{source} has more than {MAX_REGIONS} distinct values; is it a label image?"
+                    )
+    return found
 
 
 def _well_known(scan: Scan, regions: Array) -> Sequence[str]:

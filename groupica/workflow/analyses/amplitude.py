@@ -16,12 +16,12 @@ from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Measure, Part
 from groupica.workflow.analyses.levels import (
     NAME,
-    levels_disk,
+    Labels,
     write_levels,
 )
 from groupica.workflow.analyses.regression import SCALE_TABLE, intensity_factors, run_amplitudes, study_scale
 from groupica.workflow.analyses.runs import FittedRun
-from groupica.workflow.analyses.spectra import common_clock, run_shares, stretch_rows
+from groupica.workflow.analyses.spectra import common_clock, multitaper_memory, run_shares, stretch_rows
 from groupica.workflow.analyses.statistics.settings import models_of
 
 SLOW = (0.01, 0.08)  # Hz
@@ -50,10 +50,13 @@ class Amplitude(Analysis):
     def _tests_maps(self) -> bool:
         return any("maps" in model.features for model in models_of(self.options.statistics))
 
-    def disk(self, sizes: Sizes, study: Study) -> float:
+    def labels(self, sizes: Sizes, study: Study) -> dict[str, Labels]:
         if not super().is_on:
-            return 0
-        return levels_disk(study, 2 * sizes.order, NAME + len("\tamplitude\tfalff") / 2)
+            return {}
+        return {"amplitude": Labels(2 * sizes.order, NAME + len("amplitude\tfalff\t") / 2)}
+
+    def run_memory(self, sizes: Sizes) -> float:
+        return multitaper_memory(sizes) + 10 * sizes.row
 
     def parts(self, job: AnalysisJob) -> Iterator[Part]:
         study = job.fitted.study

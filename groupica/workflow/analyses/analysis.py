@@ -7,13 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
-from groupica.compute.memory import Need, Sizes
+from groupica.compute.memory import SCIPY, Need, Sizes
 from groupica.inputs.study import Study
 from groupica.store.output import Product
 from groupica.store.stored_results import StoredResults
+from groupica.workflow.analyses.levels import NAME, Labels, levels_disk, levels_memory
 from groupica.workflow.analyses.runs import FittedRun
 from groupica.workflow.back_reconstruct import FittedStudy
 from groupica.workflow.model import Model
+
+CONFOUNDS_ROW = 10e3  # bytes, while a run's table is read
 
 Drawing = Callable[..., Any]  # from stored results to a matplotlib figure, or None with nothing to draw
 
@@ -68,6 +71,11 @@ class Analysis(ABC):
     def is_on(self) -> bool:
         return not self.missing_setting() and bool(self.settings or self.is_tested)
 
+    @property
+    def libraries(self) -> float:
+        """The bytes of those that it imports."""
+        return SCIPY
+
     def missing_setting(self) -> str | None:
         """The section that would have to be on for its measures to be tested."""
         if self.builds_on and not getattr(self.options, self.builds_on):
@@ -80,12 +88,22 @@ class Analysis(ABC):
     def check(self, study: Study) -> None:  # noqa: B027
         """Raises for what can be seen to be wrong before any computing. It may add to the study's notes."""
 
+    def labels(self, sizes: Sizes, study: Study) -> dict[str, Labels]:
+        """How many values a run has of each measure. The memory and the disk follow from it."""
+        return dict.fromkeys(self.measures, Labels(sizes.order, NAME))
+
     def memory(self, sizes: Sizes, study: Study) -> list[Need]:
-        return []
+        count = sum(labels.count for labels in self.labels(sizes, study).values())
+        tabling = levels_memory(study, count)
+        return [Need(tabling, tabling + self.run_memory(sizes), libraries=self.libraries)]
+
+    def run_memory(self, sizes: Sizes) -> float:
+        """The bytes that a worker needs for one run: by default, to read and clean its time courses."""
+        return sizes.volumes * (CONFOUNDS_ROW + 100.0 * sizes.order)
 
     def disk(self, sizes: Sizes, study: Study) -> float:
         """The bytes that it writes, in the results and the cache."""
-        return 0
+        return sum(levels_disk(study, labels) for labels in self.labels(sizes, study).values())
 
     def parts(self, job: AnalysisJob) -> Iterator["Part"]:
         """What it writes. Most analyses are one part."""

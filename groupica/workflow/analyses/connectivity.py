@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from groupica.analysis.connectivity import clean_timecourses, fnc, ledoit_wolf_shrinkage
-from groupica.compute.memory import Sizes
+from groupica.compute.memory import LIBRARIES, SCIPY, Sizes
 from groupica.files.keys import key_of
 from groupica.inputs.study import Study
 from groupica.inputs.survey import check_band
@@ -22,8 +22,8 @@ from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Drawing, Measure, Part
 from groupica.workflow.analyses.levels import (
     NAME,
+    Labels,
     each_run,
-    levels_disk,
     write_levels,
 )
 from groupica.workflow.analyses.runs import FittedRun
@@ -48,11 +48,18 @@ class Connectivity(Analysis):
     measures = {"fnc": Measure("connectivity", "connectivity")}
     least_components = 2
 
+    @property
+    def libraries(self) -> float:
+        return LIBRARIES if self.settings.kind == "partial" else SCIPY
+
     def check(self, study: Study) -> None:
         check_band(self.settings, "analysis.connectivity", study.members)
 
+    def labels(self, sizes: Sizes, study: Study) -> dict[str, Labels]:
+        return {"fnc": Labels(sizes.pairs, 2 * NAME)}
+
     def disk(self, sizes: Sizes, study: Study) -> float:
-        return levels_disk(study, sizes.pairs, 2 * NAME) + cleaned_disk(sizes, study)
+        return super().disk(sizes, study) + cleaned_disk(sizes, study)
 
     def write(self, job: AnalysisJob, folder: Path) -> None:
         write_connectivity(job, self.settings, self.settings.main_kind, folder / "connectivity")
@@ -84,11 +91,15 @@ class PartialConnectivity(Analysis):
     on_request, builds_on = True, "connectivity"
 
     @property
+    def libraries(self) -> float:
+        return LIBRARIES
+
+    @property
     def is_on(self) -> bool:
         return not self.missing_setting() and (self.is_tested or self.options.connectivity.kind == "both")
 
-    def disk(self, sizes: Sizes, study: Study) -> float:
-        return levels_disk(study, sizes.pairs, 2 * NAME)
+    def labels(self, sizes: Sizes, study: Study) -> dict[str, Labels]:
+        return {"partial_fnc": Labels(sizes.pairs, 2 * NAME)}
 
     def parts(self, job: AnalysisJob) -> Iterator[Part]:
         settings = self.options.connectivity

@@ -17,7 +17,7 @@ from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Measure, Part
 from groupica.workflow.analyses.connectivity import connectivity_folder
 from groupica.workflow.analyses.levels import (
-    levels_disk,
+    Labels,
     write_levels,
 )
 from groupica.workflow.analyses.runs import FittedRun
@@ -32,9 +32,9 @@ class Domains(Analysis):
     least_components = 2
     on_request, builds_on = True, "connectivity"
 
-    def disk(self, sizes: Sizes, study: Study) -> float:
+    def labels(self, sizes: Sizes, study: Study) -> dict[str, Labels]:
         count = min(sizes.order, USUAL_DOMAINS)
-        return levels_disk(study, min(count * (count + 1) / 2, sizes.pairs), 2 * DOMAIN_NAME)
+        return {"domains": Labels(min(count * (count + 1) / 2, sizes.pairs), 2 * DOMAIN_NAME)}
 
     def parts(self, job: AnalysisJob) -> Iterator[Part]:
         domains = [job.components[k]["domain"] for k in job.chosen]

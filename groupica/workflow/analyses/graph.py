@@ -19,7 +19,7 @@ from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Measure, 
 from groupica.workflow.analyses.connectivity import Cleaner, cleaners, common_shrinkage, connectivity_folder
 from groupica.workflow.analyses.levels import (
     NAME,
-    levels_disk,
+    Labels,
     write_levels,
 )
 from groupica.workflow.analyses.runs import FittedRun
@@ -36,8 +36,8 @@ class Graph(Analysis):
     least_components = 3
     on_request, builds_on = True, "connectivity"
 
-    def disk(self, sizes: Sizes, study: Study) -> float:
-        return levels_disk(study, len(OF_NODES) * (sizes.order + 1) + 1, NAME + len("clustering\t"))
+    def labels(self, sizes: Sizes, study: Study) -> dict[str, Labels]:
+        return {"graph": Labels(len(OF_NODES) * (sizes.order + 1) + 1, NAME + len("clustering\t"))}
 
     def parts(self, job: AnalysisJob) -> Iterator[Part]:
         yield Part(

@@ -12,15 +12,22 @@ import numpy as np
 
 from groupica.compute.graphs import batches, each, fold
 from groupica.files.disk import atomic
-from groupica.files.table_writer import LongRows, format_cells, with_start
+from groupica.files.table_writer import NUMBER, LongRows, format_cells, with_start
 from groupica.inputs.study import Study, by_subject
 from groupica.linalg import Array, present_mean
 from groupica.store import run_values
 from groupica.store.run_values import GROUP, RUNS, SUBJECTS
 from groupica.workflow.analyses.runs import FittedRun
 
-NUMBER = 11.7  # characters that a value takes in a table, on average
 NAME = len("ic001\t")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A measure's size, as far as it is known before the components are."""
+
+    count: float
+    characters: float  # of one label, with its tabs
 
 
 def write_levels(
@@ -77,17 +84,17 @@ def each_run(function: Callable[..., Any], runs: Iterable[Any], *arguments: Iter
     ]
 
 
-def levels_disk(study: Study, labels: float, characters: float) -> float:
-    """The bytes that `write_levels` writes for so many labels, each of so many characters with its tabs."""
-    row = characters + NUMBER
-    runs = sum(len(member.name) + len(member.run.subject) + 2 + row + 8 for member in study.members)
-    subjects = sum(len(own[0].run.subject) + 1 + row for own in by_subject(study.members))
-    return labels * (runs + subjects + row)
+def levels_disk(study: Study, labels: Labels) -> float:
+    """The bytes that `write_levels` writes."""
+    row, binary = labels.characters + NUMBER, run_values.DTYPE.itemsize
+    runs = sum(len(f"{member.name}\t{member.run.subject}\t") + row + binary for member in study.members)
+    subjects = sum(len(f"{own[0].run.subject}\t") + row for own in by_subject(study.members))
+    return labels.count * (runs + subjects + row)
 
 
-def levels_memory(study: Study, labels: float) -> float:
-    """The bytes that a worker needs to table so many labels: a subject's values, and a run's text."""
-    return labels * (300 + 32 * max(map(len, by_subject(study.members))))
+def levels_memory(study: Study, count: float) -> float:
+    """The bytes that a worker needs to table so many labels: a run's text, and a subject's values."""
+    return count * (300 + 32 * max(map(len, by_subject(study.members))))
 
 
 @dataclass(frozen=True)

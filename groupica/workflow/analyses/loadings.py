@@ -3,19 +3,14 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from groupica.compute.memory import Sizes
-from groupica.inputs.study import Study
 from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Measure
-from groupica.workflow.analyses.levels import NAME, levels_disk, write_levels
+from groupica.workflow.analyses.levels import write_levels
 
 
 class Loadings(Analysis):
     name = "loadings"
     measures = {"loadings": Measure("loadings", "the loadings")}
-
-    def disk(self, sizes: Sizes, study: Study) -> float:
-        return levels_disk(study, sizes.order, NAME)
 
     def write(self, job: AnalysisJob, folder: Path) -> None:
         write_levels(

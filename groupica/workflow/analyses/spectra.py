@@ -16,7 +16,7 @@ from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Measure
 from groupica.workflow.analyses.levels import (
     NAME,
-    levels_disk,
+    Labels,
     write_levels,
 )
 from groupica.workflow.analyses.runs import FittedRun
@@ -30,8 +30,11 @@ class Spectra(Analysis):
     measures = {"spectra": Measure("spectra", "band power")}
     least_components = 0
 
-    def disk(self, sizes: Sizes, study: Study) -> float:
-        return levels_disk(study, sizes.order * (len(band_edges(study)) - 1), NAME + len("0.025-0.05\t"))
+    def labels(self, sizes: Sizes, study: Study) -> dict[str, Labels]:
+        return {"spectra": Labels(sizes.order * (len(band_edges(study)) - 1), NAME + len("0.025-0.05\t"))}
+
+    def run_memory(self, sizes: Sizes) -> float:
+        return multitaper_memory(sizes)
 
     def write(self, job: AnalysisJob, folder: Path) -> None:
         study, edges = job.fitted.study, band_edges(job.fitted.study)
@@ -53,6 +56,11 @@ class Spectra(Analysis):
                 "averaged over "
                 "stretches as long as the shortest run and sampled as at the longest TR."
             )
+
+
+def multitaper_memory(sizes: Sizes) -> float:
+    """The tapers' transforms are padded to between two and four times the run's length."""
+    return 400.0 * sizes.volumes * sizes.order
 
 
 def band_edges(study: Study) -> Array:

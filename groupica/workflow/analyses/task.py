@@ -1,7 +1,7 @@
 """How well each component follows the task."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,6 +9,8 @@ from typing import Annotated, Literal
 import numpy as np
 
 from groupica.analysis.task import (
+    DRIFT_CUTOFF,
+    OVERSAMPLING,
     RESPONSE,
     drift_regressors,
     fit_task,
@@ -16,7 +18,7 @@ from groupica.analysis.task import (
     parse_contrast,
     task_regressors,
 )
-from groupica.compute.memory import PLOTTING, Need, Sizes
+from groupica.compute.memory import LIBRARIES, Need, Sizes
 from groupica.errors import GroupICAError, listing
 from groupica.files.table_reader import column_key, require_one_spelling
 from groupica.files.table_writer import write_table
@@ -26,11 +28,12 @@ from groupica.inputs.survey import require_tr
 from groupica.linalg import Array
 from groupica.sections.fields import Section, one_of, switch
 from groupica.sections.scans import Preprocess
+from groupica.stages.clean import LONGEST_MATRIX
 from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Drawing, Measure, Part
 from groupica.workflow.analyses.levels import (
     NAME,
-    levels_disk,
+    Labels,
     write_and_keep,
 )
 from groupica.workflow.analyses.regression import intensity_factors
@@ -62,19 +65,34 @@ class Task(Analysis):
     )
     measures = {"task": Measure("task", "task effects")}
     tables = {"task_fit": "task/fit.tsv", "task_model": "task/model.tsv"}
+    _contrasts: Sequence[str] = ()  # as `check` found them
+
+    @property
+    def libraries(self) -> float:
+        return LIBRARIES
 
     def check(self, study: Study) -> None:
-        self._plan(study, study.notes)
+        plan = self._plan(study, study.notes)
+        if plan:
+            self._contrasts = list(plan.contrasts)
+
+    def labels(self, sizes: Sizes, study: Study) -> dict[str, Labels]:
+        if not self._contrasts:
+            return {}
+        characters = NAME + 1 + sum(map(len, self._contrasts)) / len(self._contrasts)
+        return {"task": Labels(len(self._contrasts) * sizes.order, characters)}
 
     def memory(self, sizes: Sizes, study: Study) -> list[Need]:
-        return [Need(PLOTTING + 3 * sizes.maps)] if any(member.run.events for member in study.members) else []
-
-    def disk(self, sizes: Sizes, study: Study) -> float:
-        plan = self._plan(study, [])
-        if not plan:
-            return 0
-        characters = NAME + 1 + np.mean([len(name) for name in plan.contrasts])
-        return levels_disk(study, len(plan.contrasts) * sizes.order, float(characters))
+        if not self._contrasts:
+            return []
+        (need,), count = super().memory(sizes, study), len(self._contrasts)
+        seconds = max(len(member.frames) * (member.tr or 0) for member in study.members)
+        design = 100.0 * sizes.volumes * (2 * count + 2 * seconds * DRIFT_CUTOFF + OVERSAMPLING)
+        cleaning = self.model.settings.preprocess
+        if cleaning.high_pass or cleaning.low_pass:  # to find the rank that the filter leaves
+            design += 50 * min(sizes.volumes, LONGEST_MATRIX) ** 2
+        summaries = 32.0 * sizes.runs * (count + 1) * sizes.order
+        return [replace(need, shared=need.shared + summaries, per_worker=need.per_worker + design)]
 
     def parts(self, job: AnalysisJob) -> Iterator[Part]:
         plan = self._plan(job.fitted.study, [])

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from groupica.analysis.dynamics import MetaStates, comparable_dwell, state_measures, stationary_surrogate
-from groupica.compute.memory import PLOTTING, Need, Sizes
+from groupica.compute.memory import Need, Sizes
 from groupica.compute.progress import log
 from groupica.errors import listing
 from groupica.files.disk import atomic
@@ -24,6 +24,7 @@ from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Drawing, 
 from groupica.workflow.analyses.connectivity import Cleaner, ConnectivitySettings, cleaned_disk, cleaners
 from groupica.workflow.analyses.dynamics.group_states import (
     SET_ASIDE,
+    TRIED_ON,
     GroupStates,
     fit_group_states,
     sample_spacing,
@@ -34,13 +35,14 @@ from groupica.workflow.analyses.dynamics.group_states import (
 from groupica.workflow.analyses.dynamics.windows import DynamicsSettings, Windows, plan_windows
 from groupica.workflow.analyses.levels import (
     NAME,
-    levels_disk,
+    Labels,
     write_and_keep,
     write_levels,
 )
 from groupica.workflow.analyses.runs import FittedRun
 
 FEWEST_WINDOWS = 5  # in a state, for a run to have its connectivity there
+SAMPLE_COPIES = 3  # at the peak of fitting the states
 USUAL_STATES = 5  # while a rule has yet to choose how many
 SHORT_RUNS = 0.1  # the quantile of length that limits the rates: one aborted run must not
 
@@ -59,17 +61,33 @@ class Dynamics(Analysis):
     def check(self, study: Study) -> None:
         plan_windows(study.members, self.settings)
 
+    def labels(self, sizes: Sizes, study: Study) -> dict[str, Labels]:
+        count = USUAL_STATES if self.settings.states == "auto" else self.settings.states
+        return {
+            "states": Labels(count * (count + 1) + 1, len("transition_rate\t1\t2\t")),
+            "state_fnc": Labels(count * sizes.pairs, len("1\t") + 2 * NAME),
+            "meta_states": Labels(len(MetaStates.NAMES), len("distance\t")),
+        }
+
+    def run_memory(self, sizes: Sizes) -> float:
+        """Its windows, and the distances between their meta-states."""
+        windows = sizes.volumes / self.settings.step
+        return super().run_memory(sizes) + 4 * windows * (sizes.pairs + windows) + 500 * sizes.order**2
+
     def memory(self, sizes: Sizes, study: Study) -> list[Need]:
-        return [Need(PLOTTING + 3 * sizes.maps + 6 * sizes.volumes * sizes.order**2)]
+        windows = sizes.runs * -(-sizes.volumes // self.settings.step)
+        sample = 4.0 * sizes.pairs * windows / sample_spacing(windows, sizes.pairs)
+        tried = min(sample, 4.0 * sizes.pairs * TRIED_ON)
+        (tabling,) = super().memory(sizes, study)
+        return [
+            Need(SAMPLE_COPIES * sample),
+            Need(2 * sample + tried, 2 * tried + 10e6),
+            replace(tabling, shared=tabling.shared + sample + 30.0 * windows + 5e3 * sizes.runs),
+        ]
 
     def disk(self, sizes: Sizes, study: Study) -> float:
-        count = USUAL_STATES if self.settings.states == "auto" else self.settings.states
-        plan = plan_windows(study.members, self.settings)
-        size: float = sum(
-            len(own.starts) * (len(own.member.name + own.member.run.subject) + 8) for own in plan
-        )
-        size += levels_disk(study, count * sizes.pairs, 2 * NAME + 2)
-        size += levels_disk(study, count * (count + 1) + 1 + len(MetaStates.NAMES), len("transition_rate"))
+        windows = sum(len(m.frames) * len(f"{m.name}\t{m.run.subject}\t100\t1\n") for m in study.members)
+        size = super().disk(sizes, study) + windows / self.settings.step
         if not self.options.connectivity:
             size += cleaned_disk(sizes, study)
         return size

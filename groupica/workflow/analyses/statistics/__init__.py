@@ -1,6 +1,6 @@
 """Group tests of the measures and the maps, under any number of models."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -10,8 +10,7 @@ import numpy as np
 
 from groupica.analysis.statistics.family import schemes_of
 from groupica.analysis.statistics.linear import LinearTest
-from groupica.analysis.statistics.rearrangements import BATCH
-from groupica.compute.memory import PLOTTING, Need, Sizes
+from groupica.compute.memory import Need, Sizes
 from groupica.compute.progress import log
 from groupica.errors import GroupICAError, suggest
 from groupica.files.disk import write_json
@@ -25,24 +24,23 @@ from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses.analysis import Analysis, AnalysisJob, Drawing, Part
 from groupica.workflow.analyses.statistics.maps import MapTests, correction_of
 from groupica.workflow.analyses.statistics.measures import MeasureTests
+from groupica.workflow.analyses.statistics.needs import model_memory, statistics_disk
 from groupica.workflow.analyses.statistics.rows import Row, SharedRows, heading
 from groupica.workflow.analyses.statistics.sentences import describe_model
 from groupica.workflow.analyses.statistics.settings import SECTION, ModelSettings, models_of
 from groupica.workflow.analyses.statistics.study_model import StudyModel, build_model, describe_test
-from groupica.workflow.analyses.statistics.subjects import IN_MEMORY
-from groupica.workflow.loading.load import loading_memory
 
 FEATURES_KEY = "`analysis.statistics.features`"
 MEASURED_LATER = ("coverage", "tsnr", "alignment")
 OWN_TABLES = ("design", "covariates", "left_out", "multivariate", "clusters", "cluster_means")
 TEST_COLUMNS = ("n", "effect", "t", "f", "df", "cohens_d", "partial_eta2", "p", "q", "p_fwe")
-NETWORK_SHARE = 0.25  # of the mask, at most, that a network's extent takes on average
 
 
 class Statistics(Analysis):
     name = "statistics"
     section = SECTION, None
     least_components = 0
+    _checked: Sequence[StudyModel] = ()  # as `check` found them
 
     @property
     def models(self) -> list[ModelSettings]:
@@ -77,21 +75,23 @@ class Statistics(Analysis):
             if not set(MEASURED_LATER) & set(model.covariates):
                 study.notes.extend([*model.confounded(study, known), *model.absences()])
             study.notes.extend(model.description())
+            self._checked = [*self._checked, model]
 
     def memory(self, sizes: Sizes, study: Study) -> list[Need]:
-        shared, pairs = PLOTTING / 2 + 8.0 * sizes.runs**2, sizes.order**2 / 2
-        needs = [Need(shared + 40 * sizes.runs * pairs, 40e6 + 12 * BATCH * pairs)]
-        for model in self.models:
-            if "maps" in model.features:
-                voxels = sizes.voxels * (NETWORK_SHARE if model.within == "network" else 1)
-                needs.append(
-                    Need(
-                        shared + IN_MEMORY + 2 * sizes.maps + 200 * sizes.order * voxels,
-                        40e6 + 12 * BATCH * voxels,
-                    )
-                )
-                needs.append(Need(shared, loading_memory(sizes) + 5 * sizes.maps, holds_run=True))
-        return needs
+        counts = self._counts(sizes, study)
+        return [need for model in self._checked for need in model_memory(model, counts, sizes)]
+
+    def disk(self, sizes: Sizes, study: Study) -> float:
+        return statistics_disk(self._checked, self._counts(sizes, study), sizes)
+
+    def _counts(self, sizes: Sizes, study: Study) -> dict[str, float]:
+        """The tests in each measure."""
+        return {
+            name: labels.count
+            for analysis in self.earlier
+            if analysis.is_on
+            for name, labels in analysis.labels(sizes, study).items()
+        }
 
     def parts(self, job: AnalysisJob) -> Iterator[Part]:
         if not job.chosen:

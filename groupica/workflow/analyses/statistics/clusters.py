@@ -104,7 +104,10 @@ class Clusters:
         if self.model.settings.atlas:
             atlas = read_atlas(self.model.settings.atlas, space)
             names = [label or f"region {k + 1}" for k, label in enumerate(atlas.labels)]
-            return [names[column.argmax()] if column.max() > 0 else None for column in atlas.maps[:, peaks].T]
+            return [
+                names[column.argmax()] if column.max() > 0 else None
+                for column in atlas.part(slice(None), peaks).T
+            ]
         coordinates = space.coordinates()
         if not self.job.fitted.study.in_mni or coordinates is None:
             return [None] * len(peaks)

@@ -1,0 +1,67 @@
+"""The memory and the disk that the models' tests need."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from groupica.analysis.statistics.family import BLOCK_VALUES, NARROWEST_BLOCK
+from groupica.analysis.statistics.rearrangements import BATCH
+from groupica.compute.memory import SCIPY, Need, Sizes
+from groupica.inputs.references.atlases import atlas_memory
+from groupica.workflow.analyses.statistics.study_model import StudyModel
+from groupica.workflow.analyses.statistics.subjects import IN_MEMORY
+from groupica.workflow.loading.load import loading_memory
+
+# The share of the mask that a network's extent takes: at most, on average over the networks; and usually.
+MOST_SHARE, USUAL_SHARE = 0.25, 0.1
+BLOCK_COPIES = 6  # in double precision, of the features that are worked on at once
+TEST_ROW = 170  # characters
+IMAGES = 6  # for each comparison
+
+
+def model_memory(model: StudyModel, counts: Mapping[str, float], sizes: Sizes) -> Iterator[Need]:
+    """`counts` is the tests in each measure."""
+    rows = _rows(model)
+    block = 8.0 * BLOCK_COPIES * max(BLOCK_VALUES, NARROWEST_BLOCK * rows) + 40 * BATCH * rows
+    for feature in model.settings.features:
+        if feature == "maps":
+            region = sizes.voxels * _share(model, MOST_SHARE)
+            tests = sizes.order * region
+            held = 200 * tests + 2 * sizes.maps
+            yield Need(0, loading_memory(sizes) + 5 * sizes.maps, holds_run=True)
+            if model.settings.atlas:
+                yield Need(held + atlas_memory(model.settings.atlas, sizes))
+        else:
+            tests = region = counts.get(feature, 0)
+            held = 700 * tests  # with their labels
+            if feature in ("fnc", "partial_fnc"):
+                held += 40 * tests * sizes.order  # the edges that share a node
+        held += min(4 * rows * tests, IN_MEMORY)
+        # What a worker has freed stays its own, so the multivariate test's products come on top of it.
+        products = 8.0 * len(model.design.subjects) ** 2
+        yield Need(held + block + products, block + 16 * BATCH * region, libraries=SCIPY)
+
+
+def statistics_disk(models: Sequence[StudyModel], counts: Mapping[str, float], sizes: Sizes) -> float:
+    """The models share the runs' cached maps, and the room in which the subjects' values are gathered."""
+    size, scratch, mapped = 0.0, 0.0, set[int]()
+    for model in models:
+        comparisons = len(model.design.comparisons)
+        for feature in model.settings.features:
+            if feature == "maps":
+                tests = sizes.order * sizes.voxels * _share(model, USUAL_SHARE)
+                size += 4 * IMAGES * tests * comparisons
+                mapped.update(model.used)
+            else:
+                tests = counts.get(feature, 0)
+                size += TEST_ROW * tests * comparisons
+            if 4 * _rows(model) * tests > IN_MEMORY:
+                scratch = max(scratch, 4 * _rows(model) * tests)
+    return size + scratch + len(mapped) * sizes.maps
+
+
+def _rows(model: StudyModel) -> int:
+    summaries = (comparison.summary for comparison in model.design.comparisons)
+    return max(len(summary.weights) * len(summary.subjects) for summary in summaries)
+
+
+def _share(model: StudyModel, of_a_network: float) -> float:
+    return of_a_network if model.settings.within == "network" else 1
