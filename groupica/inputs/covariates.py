@@ -71,13 +71,6 @@ def read_covariates(
     return Covariates(table, measured, absent, notes)
 
 
-def known_covariates(study: Study) -> list[str]:
-    """Every name that `read_covariates` finds, apart from the runs' own measures."""
-    sources = _Sources(study)
-    tabled = (name for people in [*sources.chief, *sources.further] for name in people.columns)
-    return sorted({*sources.own_names, *tabled})
-
-
 @dataclass(frozen=True)
 class _Column:
     cells: list[str]  # one for each run

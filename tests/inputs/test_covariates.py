@@ -5,7 +5,7 @@ import pytest
 from groupica import GroupICAError
 from groupica.config import read_config
 from groupica.inputs.covariate_values import covariate_values
-from groupica.inputs.covariates import known_covariates, read_covariates
+from groupica.inputs.covariates import read_covariates
 from groupica.inputs.events import missing_events_remedy, read_events
 from tests.helpers import make_run, save
 
@@ -97,7 +97,6 @@ def test_sessions_phenotypes_and_several_tables(empty, tmp_path):
         [21, "M", 110],
         [22, "M", 110],
     ]
-    assert {"age", "iq", "ses", "sex"} <= set(known_covariates(empty.check()))
     sites = [write(tmp_path / f"{i}.tsv", f"sub score|0{i} {i}5") for i in (1, 2)]
     assert read(empty, "score", participants=sites).table["score"].tolist() == [15, 15, 25, 25]
     with pytest.raises(GroupICAError, match="disagree about sub-01"):

@@ -6,7 +6,7 @@ import pytest
 
 import groupica
 from groupica import GroupICAError
-from groupica.inputs.covariates import known_covariates, read_covariates
+from groupica.inputs.covariates import read_covariates
 from tests.helpers import save
 
 SERIES = np.random.default_rng(0).random((3, 3, 3, 12), np.float32)
@@ -104,7 +104,6 @@ def test_placeholders_give_entities_and_covariates(empty, tmp_path):
     ]
     table = read_covariates(study, [{}] * 4, {"site": "either", "ses": "either"}, "key").table
     assert (table["site"] + table["ses"]).tolist() == ["northa", "northb", "southa", "southb"]
-    assert known_covariates(study) == ["ses", "site", "sub"]
 
 
 def test_a_prefixed_copy_is_not_a_second_run(empty):
