@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import cloudpickle
 import dask.array
 import numpy as np
 import pytest
@@ -19,8 +20,9 @@ from groupica.compute.scheduling import cluster_client, require_shared, schedule
 from groupica.sections.stages import Compute
 from groupica.stages.concatenate import Stack
 from groupica.stages.group_pca import group_pca
+from groupica.workflow.analyses import levels
 from groupica.workflow.budget import resources
-from tests.helpers import command, paired_r, rows
+from tests.helpers import MASK, SHAPE, Toy, blobs, command, paired_r, rows, save
 
 
 def local_cluster(workers, **options):
@@ -40,13 +42,69 @@ def assert_same(found, expected):
     assert found.timecourses(sub="03").equals(expected.timecourses(sub="03"))
 
 
-def test_processes_give_the_threaded_result(toy, clean):
-    assert command("run", toy.yaml(compute={"scheduler": "processes"})).returncode == 0
-    assert_same(groupica.load(toy.root.parent / "out"), clean)
+def every_analysis(toy):
+    (toy.root / "task-rest_events.tsv").write_text("onset\tduration\ttrial_type\n20\t20\ta\n70\t20\ta\n")
+    (toy.root / "participants.tsv").write_text("participant_id\tage\n01\t1\n02\t2\n03\t5\n04\t3\n")
+    atlas = np.zeros((*SHAPE, 4), "f4")
+    atlas[MASK] = blobs().T
+    features = ["fnc", "partial_fnc", "amplitude", "domains", "graph", "state_fnc", "task", "maps"]
+    return {
+        "labels": str(save(toy.root.parent / "atlas.nii", atlas)),
+        "dynamics": {"window": 20, "states": 2},
+        "statistics": {"formula": "age", "features": features, "permutations": 10},
+    }
 
 
-def test_a_cluster_by_address_gives_the_threaded_result(toy, clean, cluster):
-    assert_same(toy.run(compute={"scheduler": cluster.scheduler_address}), clean)
+@pytest.fixture(scope="module")
+def analysed(tmp_path_factory):
+    """The toy study with every analysis, on threads; and the first task of each measure, as it is sent."""
+    toy, sent, fold = Toy(tmp_path_factory.mktemp("analysed") / "data").fill(), [], levels.fold
+
+    def recording(combine, function, pieces):
+        sent.append(cloudpickle.dumps((function, pieces[0])))
+        return fold(combine, function, pieces)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(levels, "fold", recording)
+        return toy.run(analysis=every_analysis(toy)), sent
+
+
+def assert_same_analyses(found, expected):
+    assert_same(found, expected)
+    for name in expected.fit["measures"]:
+        assert found.measure(name, "runs").equals(expected.measure(name, "runs"))
+        assert found.measure(name, "group").equals(expected.measure(name, "group"))
+    for feature in expected.model()["features"]:
+        assert found.statistics(feature).equals(expected.statistics(feature))
+
+
+def test_no_task_carries_another_subjects_run(analysed):
+    results, sent = analysed
+    assert len(sent) == len(results.fit["measures"]) == 10
+    assert all(b"sub-01" in task and b"sub-04" not in task for task in sent)
+
+
+def test_processes_give_the_threaded_result(toy, analysed):
+    config = toy.yaml(compute={"scheduler": "processes"}, analysis=every_analysis(toy))
+    assert command("run", config).returncode == 0
+    assert_same_analyses(groupica.load(toy.root.parent / "out"), analysed[0])
+
+
+def test_a_cluster_by_address_gives_the_threaded_result(toy, analysed, cluster):
+    found = toy.run(compute={"scheduler": cluster.scheduler_address}, analysis=every_analysis(toy))
+    assert_same_analyses(found, analysed[0])
+
+
+def test_the_disk_estimate_counts_the_long_tables(empty):
+    """With many components and few voxels, they are a large part of it."""
+    toy = empty.fill(8)
+    config = toy.config(
+        group_pca={"n_components": 40},
+        analysis={"connectivity": {"kind": "both"}, "dynamics": {"window": 20}},
+    )
+    estimate, results = groupica.check(config).plan.disk, groupica.run(config, quiet=True)
+    used = sum(path.stat().st_size for path in results.path.rglob("*") if path.is_file())
+    assert estimate == pytest.approx(used, rel=0.1)
 
 
 def test_a_killed_worker_is_replaced_and_the_result_stands(toy, clean, tmp_path):

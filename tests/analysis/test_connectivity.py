@@ -2,6 +2,8 @@ import networkx as nx
 import numpy as np
 import pytest
 from nilearn.connectome import ConnectivityMeasure
+from nilearn.glm import compute_contrast
+from nilearn.glm.first_level import run_glm
 from scipy.signal import detrend, lfilter
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
@@ -20,6 +22,7 @@ from groupica.analysis.dynamics import (
 )
 from groupica.analysis.spectra import multitaper, rebin
 from groupica.analysis.states import distances, fit_states, score_states
+from groupica.analysis.task import drift_regressors, fit_task
 from groupica.stages.clean import cleaning_operator
 
 COURSES = np.random.default_rng(0).standard_normal((200, 5)) @ (np.eye(5) + 0.2)
@@ -134,3 +137,15 @@ def test_censoring_does_not_bias_spectra(censored, autocorrelation):
         for spectrum in (multitaper(noise, 2), multitaper(noise[frames], 2, frames))
     )
     np.testing.assert_allclose(gapped, whole, rtol=0.05)
+
+
+def test_the_task_fit_is_nilearns():
+    rng = np.random.default_rng(0)
+    regressors, drifts = rng.standard_normal((300, 2)), drift_regressors(np.arange(300), 2.0)
+    noise = [lfilter([1], [1, -rho], rng.standard_normal(300)) for rho in (-0.4, 0, 0.3, 0.31, 0.9)]
+    courses = np.transpose(noise) + regressors @ rng.standard_normal((2, 5)) + 100
+    fit = fit_task(courses, regressors, np.gradient(regressors, axis=0), drifts, np.array([[1.0, -1]]))
+    weights = np.r_[1, -1, np.zeros(drifts.shape[1])]
+    theirs = compute_contrast(*run_glm(courses, np.c_[regressors, drifts], "ar1"), weights)
+    np.testing.assert_allclose(fit.effects[0], theirs.effect_size(), rtol=1e-8)
+    np.testing.assert_allclose(fit.t[0], theirs.stat(), rtol=1e-8)

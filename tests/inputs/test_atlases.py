@@ -1,9 +1,11 @@
 import subprocess
+import tracemalloc
 from contextlib import nullcontext
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
+import nibabel as nib
 import numpy as np
 import pytest
 from nilearn import datasets
@@ -165,3 +167,21 @@ def test_a_template_with_more_maps_than_a_runs_rank(toy, tmp_path, method, fits)
     }
     with nullcontext() if fits else pytest.raises(GroupICAError, match="15 maps.*rank 11"):
         assert toy.run(**settings).maps.shape[-1] == 15
+
+
+def test_a_fine_label_image_takes_little_more_memory_than_its_own_volume(tmp_path):
+    codes = (np.indices((200, 200, 200), np.int16) // 20 * np.int16([[[[1]]], [[[10]]], [[[100]]]])).sum(
+        0, np.int16
+    )
+    nib.save(nib.Nifti1Image(codes, np.eye(4)), tmp_path / "labels.nii")
+    space = Space.whole(open_scan(tmp_path / "labels.nii").grid.with_voxel_size(6))
+    maps = np.random.default_rng(0).standard_normal((3, space.size), np.float32)
+    tracemalloc.start()
+    try:
+        atlas = read_atlas(str(tmp_path / "labels.nii"), space)
+        r, peak = atlas.correlations(maps), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 * codes.nbytes
+    assert r.shape == (3, 999)
+    np.testing.assert_allclose(r[:, 500], np.corrcoef(maps, atlas.values[0] == 501)[-1, :3], atol=1e-6)
