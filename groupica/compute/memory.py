@@ -26,6 +26,7 @@ class Sizes:
     order: int  # N
     all_volumes: int  # of all the runs together
     all_components: int  # their L, likewise
+    regressors: float  # the bytes of those that the runs' records hold
 
     @property
     def row(self) -> float:

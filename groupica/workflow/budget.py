@@ -58,6 +58,7 @@ def study_sizes(model: Model, study: Study) -> Sizes:
         order=order,
         all_volumes=sum(len(member.frames) for member in study.members),
         all_components=kept,
+        regressors=sum(member.used.regressors.nbytes for member in study.members),
     )
 
 
@@ -70,7 +71,7 @@ def make_plan(
     if cleaning.high_pass or cleaning.low_pass:
         reduction = replace(reduction, libraries=SCIPY)
     needs = [*earlier, reduction, *model.memory(sizes), back_reconstruction_memory(model.method, sizes)]
-    base = INTERPRETER + PER_RUN * sizes.runs + PER_VOLUME * sizes.all_volumes
+    base = INTERPRETER + PER_RUN * sizes.runs + PER_VOLUME * sizes.all_volumes + sizes.regressors
     spawned = INTERPRETER if compute.scheduler == "processes" else 0
     run = sizes.volumes * sizes.row
     plan = share_memory([*needs, *later], run, *resources(compute, client), base, spawned)
@@ -109,4 +110,7 @@ def _disk(model: Model, sizes: Sizes) -> float:
     timecourses = 2 * NUMBER * sizes.order + MOTION_ROW
     if cached:
         timecourses += 16 * sizes.order
-    return group + reduced + sizes.runs * (written + cached) * sizes.maps + sizes.all_volumes * timecourses
+    maps = sizes.runs * (written + cached) * sizes.maps
+    if model.name == "joint":  # IVA's scratch files are gone before the maps are written
+        maps = max(maps, sizes.runs * sizes.maps + 4 * (sizes.runs * sizes.order) ** 2)
+    return group + reduced + maps + sizes.all_volumes * timecourses

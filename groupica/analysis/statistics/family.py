@@ -10,6 +10,7 @@ from groupica.analysis.statistics.rearrangements import Rearrangements, Scheme
 from groupica.linalg import Array, Matrix, reciprocal, spans
 
 BLOCK_VALUES, NARROWEST_BLOCK = 2**19, 256
+READ_TOGETHER = 4  # blocks
 TAIL = 1e-3  # the p at which degrees of freedom are matched, and features are put on one scale
 CALIBRATION_FEATURES, CALIBRATION_VALUES = 1000, 200_000
 
@@ -122,21 +123,23 @@ class Family:
         """The value of `statistics` that has this uncorrected p."""
         return self.samples[0].test.critical(p, self.samples[0].df)
 
-    def _read(self, span: slice) -> Array:
-        block = np.asarray(self.features[:, span], np.float64)
-        return block.reshape(self.hypothesis.responses, self.everyone.n, -1)
+    def _by_response(self, block: Array) -> Array:
+        return np.asarray(block, np.float64).reshape(self.hypothesis.responses, self.everyone.n, -1)
 
-    def _spans(self) -> list[slice]:
-        return spans(
-            self.features.shape[1], min(4096, max(NARROWEST_BLOCK, BLOCK_VALUES // self.features.shape[0]))
-        )
+    def _read_in_blocks(self, first: int, last: int) -> Iterator[tuple[int, Array]]:
+        """Each block's first feature, and its values. Several are read at once, to spare a file's seeks."""
+        width = min(4096, max(NARROWEST_BLOCK, BLOCK_VALUES // self.features.shape[0]))
+        for start in range(first, last, READ_TOGETHER * width):
+            strip = self.features[:, start : min(start + READ_TOGETHER * width, last)]
+            for span in spans(strip.shape[1], width):
+                yield start + span.start, self._by_response(strip[:, span])
 
     def _patterns(self) -> Iterator[tuple[Array, Array]]:
         """Which subjects have values, and for which features."""
         found: dict[bytes, list[Array]] = {}
-        for span in self._spans():
-            present: Array = np.asarray(~np.isnan(self._read(span)).any(axis=0))
-            columns = np.arange(span.start, span.stop)
+        for start, values in self._read_in_blocks(0, len(self.counts)):
+            present: Array = np.asarray(~np.isnan(values).any(axis=0))
+            columns = start + np.arange(values.shape[2])
             if present.all():
                 found.setdefault(present[:, 0].tobytes(), []).append(columns)
                 continue
@@ -149,11 +152,8 @@ class Family:
     def _blocks(self, span: slice) -> Iterator[tuple[_Sample, Array, Array]]:
         """Each sample with some of its columns, and their values."""
         first, last, _ = span.indices(len(self.counts))
-        for block in self._spans():
-            start, stop = max(block.start, first), min(block.stop, last)
-            if start >= stop:
-                continue
-            values = self._read(slice(start, stop))
+        for start, values in self._read_in_blocks(first, last):
+            stop = start + values.shape[2]
             for sample in self.samples:
                 columns = sample.columns[slice(*np.searchsorted(sample.columns, [start, stop]))]
                 if len(columns) == stop - start and sample.present.all():
@@ -195,7 +195,7 @@ class Family:
         parts = []
         for pick in picks:
             pick = pick[: CALIBRATION_FEATURES // len(picks)]
-            parts.append(self._read(slice(pick[0], pick[-1] + 1))[..., pick - pick[0]])
+            parts.append(self._by_response(self.features[:, pick[0] : pick[-1] + 1][:, pick - pick[0]]))
         return np.concatenate(parts, axis=2)
 
 

@@ -111,16 +111,15 @@ class LinearTest:
             }
         else:
             squares = {(a, b): unit[a] * unit[b] for a, b in pairs}
-        kernels, size = self.kernels.astype(dtype), self.basis.shape[1]
+        kernels = self.kernels
+        if moves.orders is not None and (self.strata[moves.orders] == self.strata).all():
+            kernels = self.shuffled_kernels
+        kernels = kernels.astype(dtype)
         out = np.empty((len(moves), unit.shape[2]), dtype)
         for span in spans(len(moves), 400_000 // (len(kernels) * len(unit) * max(unit.shape[2], self.n))):
             moved = moves.apply(kernels, span)
             sums = (moved.reshape(-1, self.n) @ unit).reshape(len(unit), len(kernels), -1, unit.shape[2])
-            explained, fitted, cross = (
-                sums[:, : self.q],
-                sums[:, self.q : self.q + size],
-                sums[:, self.q + size :],
-            )
+            fitted, cross = np.split(sums, 2, axis=1)
             errors = {}
             for a, b in pairs:
                 total = squares[a, b]
@@ -131,7 +130,7 @@ class LinearTest:
                     removed = (removed + np.einsum("kpf,kpf->pf", fitted[b], cross[a])) / 2
                 errors[a, b] = total - removed
             floor = 100 * np.finfo(dtype).eps / self.n
-            whitened = _whiten(list(explained), errors, floor)
+            whitened = _whiten(list(fitted[:, : self.q]), errors, floor)
             out[span] = whitened[0][0] if self.is_signed else np.sqrt(np.square(whitened).sum(axis=(0, 1)))
         return out
 
@@ -166,6 +165,7 @@ class LinearTest:
     def _prepare(self) -> None:
         """With e the residuals of the whole model, e' `weights` e estimates the explained sum of squares."""
         from scipy import sparse
+        from scipy.linalg import null_space
 
         if self.related:
             weights = _cluster_weights(self.tested, self.basis, self.clusters)
@@ -181,8 +181,15 @@ class LinearTest:
         )
         weighted = self.weights @ self.basis
         cross = 2 * weighted - self.basis @ (self.basis.T @ weighted)
-        sign = np.sign(self.tested[:, 0] @ self.unique[:, 0]) if self.q == 1 else 1
-        self.kernels = np.c_[self.tested * sign, self.basis, cross].T
+        kernels = np.array([self.basis.T, cross.T])
+        if self.q == 1:
+            kernels[:, 0] *= np.sign(self.tested[:, 0] @ self.unique[:, 0])
+        self.kernels = self.shuffled_kernels = kernels.reshape(-1, self.n)
+        if self.can_permute:
+            # Shuffling leaves each stratum's mean as it is, and in residuals that is 0.
+            varying = null_space((np.unique(self.strata)[:, None] == self.strata) @ self.nuisance)
+            needed = np.concatenate([kernels[:, : self.q], varying.T @ kernels[:, self.q :]], axis=1)
+            self.shuffled_kernels = needed.reshape(-1, self.n)
 
 
 def _grouping(hypothesis: Hypothesis) -> tuple[Array, Array]:

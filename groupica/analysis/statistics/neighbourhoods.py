@@ -8,6 +8,7 @@ import numpy as np
 from groupica.linalg import Array, spans
 
 TFCE_EXTENT, TFCE_HEIGHT = 0.5, 2.0
+TFCE_VALUES = 500_000  # in a call: each starts a thread, and short ones keep the cores waiting
 TFCE_FLOOR = 0.7  # half of a null map is below this t, and adds about 1% to a peak's score
 
 
@@ -47,7 +48,7 @@ class TFCE:
         from tfce import tfce
 
         out = np.empty_like(statistics)
-        for span in spans(len(statistics), 8):
+        for span in spans(len(statistics), TFCE_VALUES // statistics.shape[1]):
             high = np.where(np.abs(statistics[span]) > TFCE_FLOOR, statistics[span], 0)
             enhanced = tfce(high.T, adjacency=self.neighbours, E=self.extent, H=TFCE_HEIGHT)
             out[span] = np.abs(enhanced.T)

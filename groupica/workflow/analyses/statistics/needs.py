@@ -12,7 +12,7 @@ from groupica.workflow.loading.load import loading_memory
 
 # The share of the mask that a network's extent takes: at most, on average over the networks; and usually.
 MOST_SHARE, USUAL_SHARE = 0.25, 0.1
-BLOCK_COPIES = 6  # in double precision, of the features that are worked on at once
+BLOCK_COPIES = 7  # in double precision, of the features that are worked on at once
 TEST_ROW = 170  # characters
 IMAGES = 6  # for each comparison
 
