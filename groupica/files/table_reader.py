@@ -142,7 +142,7 @@ def read_table(path: Path, known: Collection[str] = ()) -> Table:
 def _delimited_rows(path: Path, known: Collection[str]) -> tuple[list[list[str]], str]:
     text = read_text(path)
     _check_size(path, max(text.count("\n"), text.count("\r")), 1)
-    lines = [line for line in re.split(r"\r\n?|\n", text) if line.strip()]
+    lines = [line for line in text.replace("\r", "\n").split("\n") if line.strip()]
     if max(map(len, lines), default=0) > MAX_LINE:
         raise GroupICAError(f"{path} has a line longer than the limit of {MAX_LINE:,} characters.")
     lines = _below_preamble([line + "\n" for line in lines], known)
