@@ -11,6 +11,7 @@ from groupica.ica.solution import Option, Options, Solution, Solver
 from groupica.linalg import Array, mix
 
 SIGN_ROUNDS = 10
+TOLERANCE, ROUGH_TOLERANCE = 1e-5, 1e-3
 
 
 def infomax(samples: Samples, options: Options, rng: np.random.Generator) -> Solution:
@@ -43,7 +44,8 @@ def _maximize(
         subset = samples.subset(rng)
         if subset is not samples:
             start, *_ = lbfgs.minimize(Likelihood(subset, density), start, 0.03, min(options.max_iter, 30))
-        result = lbfgs.minimize(likelihood, start, options.tolerance or 1e-5, options.max_iter)
+        tolerance = ROUGH_TOLERANCE if options.rough else TOLERANCE
+        result = lbfgs.minimize(likelihood, start, options.tolerance or tolerance, options.max_iter)
     point, converged, n_iter = result
     return Solution(point[:, :-1], converged, n_iter)
 

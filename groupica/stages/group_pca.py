@@ -11,10 +11,12 @@ from groupica.errors import GroupICAError
 from groupica.linalg import RANK_TOLERANCE, Array, inner, mix, principal_axes, skew_signs
 from groupica.stages import krylov
 from groupica.stages.concatenate import CHUNK_BYTES, MIN_CHUNKS, Stack
+from groupica.stages.long_runs import SAMPLED_VOXELS
 
 MAX_LOADINGS = 5e6  # values; a larger study works them out a run at a time, when it needs them
 NEGLIGIBLE_COST = 3e10
 WEAKEST_SPARE = 1e-4  # of the first eigenvalue; a weaker map is mostly rounding error
+FLAT = 1.4  # a smaller gap means that N reaches into the noise, where iterating takes about ten passes
 MAX_EXACT_SIDE = 2500  # the Gram matrix and its eigenvectors then take about 200 MB
 
 
@@ -55,14 +57,8 @@ def group_pca(stack: Stack, n_components: int, exact: bool | None = None, spare:
     >>> group_pca(Stack([rows - rows.mean(axis=1, keepdims=True)]), 5).white.shape
     (5, 500)
     """
-    if exact is None:
-        exact = exact_is_cheaper(stack.shape, n_components)
-    if exact:
-        maps, values, total, row_axes = _exact(stack, n_components, spare)
-        passes, residual = 2, 0.0
-    else:
-        maps, values, total, passes, residual = krylov.leading_axes(stack, n_components, spare)
-        row_axes = None
+    found = _leading(stack, n_components, exact, spare)
+    maps, values = found.maps, found.values
     if len(values) < n_components:
         raise GroupICAError(
             f"`group_pca.n_components` is {n_components}, but the stacked runs have rank {len(values)}."
@@ -76,15 +72,32 @@ def group_pca(stack: Stack, n_components: int, exact: bool | None = None, spare:
     white *= signs[:, None].astype(np.float32)
     values = values / degrees
     loadings = None
-    if row_axes is not None:
-        loadings = row_axes[:, : len(white)] * values[: len(white)] @ whitener.T * signs
+    if found.products is not None:
+        loadings = found.products[:, : len(white)] @ whitener.T * (signs / degrees)
     elif spare and stack.shape[0] * len(white) <= MAX_LOADINGS:
         loadings = np.concatenate(compute(*stack.map_chunks(inner, task(np.asarray, white)()))) / degrees
-    if not exact:
+    if found.residual:
         values = values[: krylov.block_size(n_components)]
     return GroupSpace(
-        white[:n_components], values, total / degrees, passes, residual, loadings, white[n_components:]
+        white[:n_components],
+        values,
+        found.total / degrees,
+        found.passes,
+        found.residual,
+        loadings,
+        white[n_components:],
     )
+
+
+def _leading(stack: Stack, n_components: int, exact: bool | None, spare: int) -> krylov.Leading:
+    if exact or (exact is None and exact_is_cheaper(stack.shape, n_components)):
+        return _exact(stack, n_components, spare)
+    if not krylov.has_few_rows(stack.shape):
+        return krylov.among_voxels(stack, n_components, spare)
+    start = krylov.glimpse(stack, n_components)
+    if exact is None and start.gap < FLAT and stack.shape[0] <= MAX_EXACT_SIDE:
+        return _exact(stack, n_components, spare)
+    return krylov.among_rows(stack, start, n_components, spare)
 
 
 def spare_maps(n_components: int) -> int:
@@ -109,18 +122,23 @@ def group_pca_memory(shape: tuple[int, int], n_components: int) -> Need:
     rows, voxels = shape
     chunk = min(CHUNK_BYTES, 4.0 * rows * voxels / MIN_CHUNKS)
     levels = ceil(log2(4.0 * rows * voxels / chunk))  # of the tree in which chunks' results are merged
+    maps, gram = 4.0 * (n_components + spare_maps(n_components)) * voxels, 8.0 * min(shape) ** 2
+    exact = Need(3 * maps + 3 * gram, chunk + (1 + levels / 2) * gram)
     if exact_is_cheaper(shape, n_components):
-        gram = 8.0 * min(shape) ** 2
-        return Need(
-            12.0 * (n_components + spare_maps(n_components)) * voxels + 3 * gram,
-            chunk + (1 + levels / 2) * gram,
-        )
+        return exact
+    if krylov.has_few_rows(shape):
+        basis = 4.0 * 7 * krylov.block_size(n_components) * rows
+        sample = 4.0 * rows * min(voxels, 2 * SAMPLED_VOXELS)
+        shared = max(2 * sample, 4 * maps) + 8 * basis
+        if rows <= MAX_EXACT_SIDE:
+            return Need(max(shared, exact.shared), exact.per_worker)
+        return Need(shared, chunk)
     block = 4.0 * krylov.block_size(n_components) * voxels
     return Need((8 + levels) * block, chunk + 3 * block)
 
 
-def _exact(stack: Stack, n_components: int, spare: int) -> tuple[Array, Array, float, Array | None]:
-    """Through the Gram matrix of the stack's shorter side. If that is its rows, their axes come too."""
+def _exact(stack: Stack, n_components: int, spare: int) -> krylov.Leading:
+    """Through the Gram matrix of the stack's shorter side."""
     wide = stack.shape[0] <= stack.shape[1]
     if wide:
         grams = stack.map_chunks(lambda chunk: inner(chunk, chunk), axis=1)
@@ -128,9 +146,10 @@ def _exact(stack: Stack, n_components: int, spare: int) -> tuple[Array, Array, f
         grams = stack.map_chunks(lambda chunk: inner(chunk.T, chunk.T), axis=0)
     values, vectors, total = compute(task(_solve)(tree_reduce(np.add, grams), n_components, spare))[0]
     if not wide:
-        return vectors.T.astype(np.float32), values, total, None
+        return krylov.Leading(vectors.T.astype(np.float32), values, total, 1, 0.0, None)
     parts = stack.map_chunks(lambda chunk: mix(vectors.T, chunk), axis=1)
-    return np.concatenate(compute(*parts), axis=1), values, total, vectors
+    products = vectors * values[: vectors.shape[1]]
+    return krylov.Leading(np.hstack(compute(*parts)), values, total, 2, 0.0, products)
 
 
 def _solve(gram: Array, n_components: int, spare: int) -> tuple[Array, Array, float]:

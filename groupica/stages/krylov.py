@@ -1,10 +1,14 @@
-"""The leading eigenvectors of C = Y.T @ Y in a few passes over Y, holding only (few N, V) matrices.
+"""The leading principal axes of a stack Y in a few passes over it, each a block Krylov step.
 
-One pass merges truncated PCAs of the chunks (MIGP, Smith et al. 2014). Each further pass is a block
-Krylov step. The state stays with dask, so on a cluster it never visits the client.
+For a large study the steps are on C = Y.T @ Y, from one pass that merges truncated PCAs of the chunks (MIGP,
+Smith et al. 2014), and only (few N, V) matrices are held. With far fewer rows than voxels they are on
+C = Y @ Y.T, whose vectors are so short that all the time goes into the passes, which the workers share.
+The state stays with dask, so on a cluster it never visits the client.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,9 +16,13 @@ import numpy as np
 from groupica.compute.graphs import compute, persist, task, tree_reduce
 from groupica.linalg import RANK_TOLERANCE, Array, column_blocks, inner, mix, principal_axes, reciprocal
 from groupica.stages.concatenate import Stack
+from groupica.stages.long_runs import SAMPLED_VOXELS, leading_span
 
 RESIDUAL = 0.01  # eigenvalues are then good to about its square
+SETTLED = RESIDUAL / 10  # a vector this good needs no more search
 MAX_PASSES = 40
+FEW_ROWS = 6000  # with more, a chunk of whole columns is read in too many small pieces
+VOXELS_A_ROW = 8  # the fewest, for rows to count as few
 TOLERANCE = RANK_TOLERANCE[np.dtype("float32")]
 
 
@@ -34,6 +42,18 @@ class _State:
     residual: float
 
 
+@dataclass(frozen=True)
+class Leading:
+    """What a solver finds, in the stack's own units."""
+
+    maps: Array  # (k, V), orthogonal
+    values: Array  # eigenvalues of C; at least k
+    total: float  # its trace
+    passes: int
+    residual: float
+    products: Array | None  # (rows, k): Y @ maps.T, where that comes free
+
+
 Record = TypeVar("Record", _Sketch, _State)
 
 
@@ -50,22 +70,64 @@ def block_size(n_components: int) -> int:
     return n_components + max(n_components, 20)
 
 
-def leading_axes(stack: Stack, n_components: int, spare: int = 0) -> tuple[Array, Array, float, int, float]:
-    """The axes as rows, eigenvalues of C, its trace, the passes made and the final residual.
+def has_few_rows(shape: tuple[int, int]) -> bool:
+    return shape[0] <= min(FEW_ROWS, shape[1] / VOXELS_A_ROW)
 
-    Up to `spare` further axes follow the N, but are not iterated until they converge.
-    """
+
+def among_voxels(stack: Stack, n_components: int, spare: int) -> Leading:
+    """Up to `spare` further maps follow the N, but are not iterated until they converge."""
     size = block_size(n_components)
     sketches = stack.map_chunks(lambda chunk: _sketch(chunk, size))
     sketch = tree_reduce(lambda a, b: _merge(a, b, size), sketches)
-    state, total = persist(task(_start)(sketch), sketch.total)
-    passes, residual = 1, np.inf
+    state, total = persist(task(_start)(sketch.rows), sketch.total)
+    state, passes, residual = _iterate(partial(stack.map_chunks, _multiply), state, n_components, 2 * size)
+    (maps, values), total = compute(task(_finish)(state, n_components, spare), total)
+    return Leading(maps, values, total, 1 + passes, residual, None)
+
+
+@dataclass(frozen=True)
+class Glimpse:
+    """The leading axes of the rows, going by some of the voxels."""
+
+    axes: Array  # (block, rows)
+    gap: float  # the Nth eigenvalue over the block's last; the nearer to 1, the more passes it will take
+    total: float
+
+
+def glimpse(stack: Stack, n_components: int) -> Glimpse:
+    step = max(1, stack.shape[1] // SAMPLED_VOXELS)
+    samples, totals = zip(*compute(*stack.map_chunks(partial(_sample, step), axis=1)), strict=True)
+    sample = np.hstack(samples)
+    axes = leading_span(sample, block_size(n_components)).astype(np.float32)
+    within = axes @ sample
+    values = np.linalg.eigvalsh(inner(within, within))[::-1]
+    gap = values[min(n_components, len(values)) - 1] * reciprocal(values[-1])
+    return Glimpse(axes, float(gap), sum(totals))
+
+
+def among_rows(stack: Stack, start: Glimpse, n_components: int, spare: int) -> Leading:
+    size, state = block_size(n_components), task(_start, start.axes)()
+    multiply = partial(stack.map_chunks, lambda chunk, search: _multiply(chunk.T, search), axis=1)
+    state, passes, residual = _iterate(multiply, state, n_components, 6 * size)
+    (state,), count = compute(state), n_components + spare
+    maps = compute(*stack.map_chunks(partial(mix, state.basis[:count].copy()), axis=1))
+    return Leading(np.hstack(maps), state.values, start.total, 2 + passes, residual, state.images[:count].T)
+
+
+def _sample(step: int, chunk: Array) -> tuple[Array, float]:
+    return chunk[:, ::step].copy(), float(np.vecdot(chunk, chunk).sum(dtype=np.float64))
+
+
+def _iterate(
+    multiply: Callable[[Any], list[Any]], state: Any, n_components: int, keep: int
+) -> tuple[Any, int, float]:
+    """`multiply` gives each chunk's part of a block times C. The basis keeps up to `keep` vectors."""
+    passes, residual = 0, np.inf
     while residual > RESIDUAL and passes < MAX_PASSES:
-        product = tree_reduce(np.add, stack.map_chunks(_multiply, state.search))
-        (state,) = persist(task(_extend)(state, product, n_components))
+        product = tree_reduce(np.add, multiply(state.search))
+        (state,) = persist(task(_extend)(state, product, n_components, keep))
         passes, residual = passes + 1, compute(state.residual)[0]
-    (axes, values), total = compute(task(_finish)(state, n_components, spare), total)
-    return axes, values, total, passes, residual
+    return state, passes, residual
 
 
 def _sketch(chunk: Array, size: int) -> _Sketch:
@@ -91,29 +153,30 @@ def _mix_stacked(weights: Array, top: Array, bottom: Array) -> Array:
     return out
 
 
-def _start(sketch: _Sketch) -> _State:
-    empty = sketch.rows[:0].copy()
-    return _State(empty, empty, np.empty(0), _orthonormal(_aligned(sketch).rows, empty), np.inf)
+def _start(rows: Array) -> _State:
+    empty = rows[:0].copy()
+    return _State(empty, empty, np.empty(0), _orthonormal(np.require(rows, requirements="A"), empty), np.inf)
 
 
 def _multiply(chunk: Array, search: Array) -> Array:
     return np.require(search, requirements="A") @ chunk.T @ chunk
 
 
-def _extend(state: _State, product: Array, n_components: int) -> _State:
+def _extend(state: _State, product: Array, n_components: int, keep: int) -> _State:
     """Rayleigh-Ritz on the basis and the new block; the residuals are the next block."""
     size = block_size(n_components)
     state, product = _aligned(state), np.require(product, requirements="A")
     cross = inner(state.basis, product)
     projected = np.block([[np.diag(state.values), cross], [cross.T, inner(state.search, product)]])
     values, vectors = principal_axes(projected, TOLERANCE)
-    values, weights = values[: 2 * size], vectors[:, : 2 * size].T
+    values, weights = values[:keep], vectors[:, :keep].T
     basis = _mix_stacked(weights, state.basis, state.search)
     images = _mix_stacked(weights, state.images, product)
     residuals = basis[:size] * -values[:size, None].astype(np.float32)
     residuals += images[:size]
-    worst = float((np.sqrt(np.vecdot(residuals, residuals)) / values[:size])[:n_components].max())
-    search = _orthonormal(residuals, basis) if worst > RESIDUAL else basis[:0]
+    errors = np.sqrt(np.vecdot(residuals, residuals)) / values[:size]
+    worst = float(errors[:n_components].max())
+    search = _orthonormal(residuals[errors > SETTLED], basis) if worst > RESIDUAL else basis[:0]
     return _State(basis, images, values, search, worst)
 
 

@@ -27,7 +27,7 @@ def sample_axes(values: Array, wanted: int, rank: int | None = None) -> tuple[Ar
 
 
 def iterated_axes(values: Array, count: int, rank: int | None = None) -> tuple[Array, Array]:
-    span = _leading_span(values, count)
+    span = leading_span(values, count)
     within = mix(span, values)
     eigenvalues, vectors = principal_axes(within @ within.T, RANK_TOLERANCE[values.dtype], rank)
     return eigenvalues, span.T @ vectors
@@ -35,11 +35,11 @@ def iterated_axes(values: Array, count: int, rank: int | None = None) -> tuple[A
 
 def run_span(series: Series, wanted: int) -> Array:
     """Orthonormal rows near a run's leading time courses: found on some voxels, refined on all."""
-    span = _leading_span(series.sample(SAMPLED_VOXELS), wanted + OVERSAMPLING)
+    span = leading_span(series.sample(SAMPLED_VOXELS), wanted + OVERSAMPLING)
     return _orthonormal(series.against(series.combine(span)[...]).T)
 
 
-def _leading_span(values: Array, count: int) -> Array:
+def leading_span(values: Array, count: int) -> Array:
     """(count, T): orthonormal rows that nearly span the leading time courses of (T, voxels) values."""
     span = np.random.default_rng(0).standard_normal((count, len(values)))
     for _ in range(SAMPLE_STEPS):

@@ -15,7 +15,7 @@ def slowly_decaying(runs, voxels):
     return [(part - part.mean(axis=1, keepdims=True)).astype(np.float32) for part in parts]
 
 
-@pytest.mark.parametrize(("voxels", "exact"), [(2000, True), (300, True), (2000, False)])
+@pytest.mark.parametrize(("voxels", "exact"), [(2000, True), (300, True), (2000, False), (13_000, False)])
 def test_each_method_gives_the_svd_in_any_order(voxels, exact):
     parts = slowly_decaying(60, voxels)
     _, singular, axes = np.linalg.svd(np.concatenate(parts).astype(float), full_matrices=False)
@@ -29,10 +29,10 @@ def test_each_method_gives_the_svd_in_any_order(voxels, exact):
         assert found.residual <= RESIDUAL
 
 
-@pytest.mark.parametrize("exact", [True, False])
-def test_too_many_components_states_the_rank(exact):
+@pytest.mark.parametrize(("voxels", "exact"), [(500, True), (500, False), (200, False)])
+def test_too_many_components_states_the_rank(voxels, exact):
     with pytest.raises(GroupICAError, match="rank 12"):
-        group_pca(Stack(slowly_decaying(1, 500) * 5), 15, exact)
+        group_pca(Stack(slowly_decaying(1, voxels) * 5), 15, exact)
 
 
 def test_large_stacks_are_never_decomposed_exactly():
@@ -56,3 +56,24 @@ def test_the_loadings_that_come_free_are_the_stacks_regression_on_the_maps():
     stack, found = np.concatenate(parts).astype(float), group_pca(Stack(parts), 10, exact=True)
     np.testing.assert_allclose(found.loadings, np.linalg.lstsq(found.white.T, stack.T)[0].T, atol=1e-4)
     np.testing.assert_allclose(found.eigenvalues, np.linalg.eigvalsh(np.cov(stack))[:-51:-1], rtol=1e-4)
+
+
+@pytest.mark.parametrize("voxels", [2000, 13_000])
+def test_the_loadings_after_iterating_are_that_regression_too(voxels):
+    parts = slowly_decaying(60, voxels)
+    found = group_pca(Stack(parts), 10, exact=False, spare=15)
+    maps = np.concatenate([found.white, found.spare]).astype(float)
+    np.testing.assert_allclose(
+        found.loadings, np.linalg.lstsq(maps.T, np.concatenate(parts).T)[0].T, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(("order", "iterates"), [(4, True), (12, False)])
+def test_an_order_that_reaches_into_the_noise_is_solved_exactly(monkeypatch, order, iterates):
+    monkeypatch.setattr("groupica.stages.group_pca.exact_is_cheaper", lambda *_: False)
+    rng = np.random.default_rng(0)
+    rows = 0.3 * rng.standard_normal((400, 4)) @ rng.standard_normal((4, 4000)) + rng.standard_normal(
+        (400, 4000)
+    )
+    found = group_pca(Stack([(rows - rows.mean(axis=1, keepdims=True)).astype("f4")]), order)
+    assert (found.residual > 0) == iterates

@@ -80,5 +80,5 @@ def _of_volumes(principal: Entry, size: int, settings: Stages, whitening: bool |
 def _fit(settings: Stages, pool: DiskMatrix, threads: int, item: tuple[int, Array]) -> Solution:
     """The unmixing that it returns applies to the whole pool of principal maps."""
     restart, axes = item
-    fit = fit_once(settings, mix(axes, pool[...]), threads, restart)
+    fit = fit_once(settings, mix(axes, pool[...]), threads, restart, rough=restart > 0)
     return replace(fit, unmixing=fit.unmixing @ axes)

@@ -1,7 +1,7 @@
 """Runs the solver several times, and keeps the restart that is most typical."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -23,8 +23,9 @@ class BestRestart:
     varied: str = "starts"  # what the restarts differed in
 
 
-def fit_once(settings: Stages, white: Matrix, threads: int, restart: int) -> Solution:
-    return solve(white[...], settings.ica.algorithm, settings.ica.options, [settings.seed, restart], threads)
+def fit_once(settings: Stages, white: Matrix, threads: int, restart: int, rough: bool = False) -> Solution:
+    options = replace(settings.ica.options, rough=rough)
+    return solve(white[...], settings.ica.algorithm, options, [settings.seed, restart], threads)
 
 
 def from_random_starts(job: Job, white: Matrix, together: bool = True) -> BestRestart:
