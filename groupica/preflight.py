@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from groupica.compute.memory import LIBRARIES, PLOTTING, Need, Plan, Sizes, in_units
+from groupica.compute.memory import LIBRARIES, PLOTTING, SCIPY, Need, Plan, Sizes, in_units
 from groupica.config import Config
 from groupica.errors import GroupICAError, Problems
 from groupica.images.headers import open_scan
@@ -73,7 +73,7 @@ def preflight(config: Config, client: Any = None) -> Checked:
         sizes = study_sizes(model, study)
         later = []
         if config.analysis.atlas and not problems.messages:  # or it may be the problem
-            later.append(Need(atlas_memory(config.analysis.atlas, sizes)))
+            later.append(Need(atlas_memory(config.analysis.atlas, sizes), libraries=SCIPY, has_workers=False))
         later += [need for analysis in analyses for need in analysis.memory(sizes, study)]
         disk = sum(analysis.disk(sizes, study) for analysis in analyses)
         if config.report:

@@ -169,7 +169,7 @@ def test_a_template_with_more_maps_than_a_runs_rank(toy, tmp_path, method, fits)
         assert toy.run(**settings).maps.shape[-1] == 15
 
 
-def test_a_fine_label_image_takes_little_more_memory_than_its_own_volume(tmp_path):
+def test_a_fine_label_image_takes_less_memory_than_its_own_volume(tmp_path):
     codes = (np.indices((200, 200, 200), np.int16) // 20 * np.int16([[[[1]]], [[[10]]], [[[100]]]])).sum(
         0, np.int16
     )
@@ -182,6 +182,6 @@ def test_a_fine_label_image_takes_little_more_memory_than_its_own_volume(tmp_pat
         r, peak = atlas.correlations(maps), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 2 * codes.nbytes
+    assert peak < codes.nbytes
     assert r.shape == (3, 999)
     np.testing.assert_allclose(r[:, 500], np.corrcoef(maps, atlas.values[0] == 501)[-1, :3], atol=1e-6)

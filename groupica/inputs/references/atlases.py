@@ -1,7 +1,7 @@
 """Reference maps with names: templates to fit, and atlases to label components by."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from groupica.linalg import Array, inner, reciprocal, spans, zscore
 from groupica.sections.fields import NAMED_ATLASES
 
 MAX_REGIONS = 2000
-MAPS_AT_ONCE = 16
+MAPS_AT_ONCE, PIECE = 16, 2**18  # maps; voxels
 SPARSE_POINTS = 20_000  # at which `groupica check` reads an atlas
 SMITH = (
     "medial visual", "occipital pole", "lateral visual", "default mode", "cerebellum", "sensorimotor",
@@ -84,12 +84,18 @@ def read_atlas(source: str, space: Space, labels: Sequence[str] = ()) -> Atlas:
     """From a name, a 4D image or a label image, resampled to the space."""
     image, known = _locate(source)
     scan = open_scan(image)
-    values, codes = space.read(scan, nearest=scan.n_volumes == 1), None
-    if scan.n_volumes == 1 and np.allclose(values, np.round(values), atol=0.01):
-        values = np.round(values).clip(0)
-        regions = codes = _regions(scan, source)
+    codes = None
+    if scan.n_volumes > 1:
+        values = space.read(scan)
     else:
-        regions = np.arange(1, len(values) + 1)
+        values, found_codes = _read_single(scan, space)
+        if np.allclose(values, np.round(values), atol=0.01):
+            if len(found_codes) > MAX_REGIONS:
+                raise GroupICAError(
+                    f"{source} has more than {MAX_REGIONS} distinct values; is it a label image?"
+                )
+            values, codes = np.round(values).clip(0), found_codes
+    regions = np.arange(1, len(values) + 1) if codes is None else codes
     if not values.any():
         raise GroupICAError(f"{source} has no values inside the mask. Is it in the same space as the runs?")
     if labels and len(labels) != len(regions):
@@ -112,15 +118,17 @@ def atlas_memory(source: str, sizes: Sizes) -> float:
     """The bytes that reading it and comparing maps with it take."""
     scan = open_scan(_locate(source)[0])
     maps = 1.3 * scan.n_volumes * max(sizes.row, 4.0 * SPARSE_POINTS)
-    return volume_memory(scan) + maps + (60 + 4 * MAPS_AT_ONCE) * sizes.row + 3 * sizes.maps
+    comparing = maps + (60 + 4 * MAPS_AT_ONCE) * sizes.row + 3 * sizes.maps
+    if scan.n_volumes == 1:
+        return comparing + 30 * PIECE
+    return comparing + volume_memory(scan)
 
 
 def volume_memory(scan: Scan) -> float:
-    """An image is read a volume at a time, as it is stored."""
-    return (
-        max(array.dtype.itemsize if isinstance(array, StoredArray) else 8 for array in scan.arrays)
-        * scan.grid.size
-    )
+    """An image is read a volume at a time, as it is stored, and inflating takes a copy of that."""
+    array = scan.arrays[0]
+    itemsize = array.dtype.itemsize if isinstance(array, StoredArray) else 8
+    return 2.0 * itemsize * scan.grid.size
 
 
 def require_same_space(source: str, study: Study, key: str) -> None:
@@ -164,19 +172,35 @@ def _locate(source: str) -> tuple[Any, Sequence[str]]:
     return Path(atlas["maps"]) if isinstance(atlas["maps"], str) else atlas["maps"], known
 
 
-def _regions(scan: Scan, source: str) -> Array:
-    """Those of the whole image, so that names still line up where the mask misses some."""
-    found = np.empty(0, int)
-    for array in scan.arrays:
-        for volume in array.chunks(1):
-            for span in spans(volume.size, 2**18):
-                values = np.round(array.scaled(volume.reshape(-1)[span]))
-                found = np.union1d(found, values[np.isfinite(values) & (values > 0)].astype(int))
-                if len(found) > MAX_REGIONS:
-                    raise GroupICAError(
-                        f"{source} has more than {MAX_REGIONS} distinct values; is it a label image?"
-                    )
-    return found
+def _read_single(scan: Scan, space: Space) -> tuple[Array, Array]:
+    """A lone volume's nearest (1, V) values, and all its positive whole numbers, up to just too many.
+
+    Those are of the whole image, so that names still line up where the mask misses some regions.
+    """
+    try:
+        sampler = space.sampler(scan.grid, nearest=True)
+    except GroupICAError as error:
+        raise GroupICAError(f"{scan.name}: {error}") from None
+    positions, codes, start = sampler.positions.ravel(), np.empty(0, np.float32), 0
+    values = np.zeros((1, space.size), np.float32)
+    for piece in _pieces(scan):
+        inside = (positions >= start) & (positions < start + len(piece))
+        values[0, inside] = piece[positions[inside] - start]
+        codes = np.union1d(codes, np.round(piece[piece > 0.5]))[: MAX_REGIONS + 1]
+        start += len(piece)
+    if sampler.weights is not None:  # they are 0 outside the image
+        values *= sampler.weights
+    return values, codes.astype(int)
+
+
+def _pieces(scan: Scan) -> Iterator[Array]:
+    """A lone volume in its stored order, with 0 for what is not finite. A fine one is never held whole."""
+    (array,) = scan.arrays
+    if isinstance(array, StoredArray):
+        array = replace(array, length=array.length * array.row_size, row_size=1)
+    for chunk in array.chunks(array.length):
+        for span in spans(chunk.size, PIECE):
+            yield np.nan_to_num(array.scaled(chunk.reshape(-1)[span]), nan=0, posinf=0, neginf=0)
 
 
 def _well_known(scan: Scan, regions: Array) -> Sequence[str]:
@@ -184,10 +208,10 @@ def _well_known(scan: Scan, regions: Array) -> Sequence[str]:
     if names is None or scan.grid.lattice is None:
         return ()
     space = Space.whole(scan.grid.lattice.with_voxel_size(max(4, *scan.grid.lattice.voxel_size)))
-    maps = space.read(scan, nearest=True).astype(float)
     if scan.n_volumes == 1:
-        maps = (np.round(maps) == regions[:, None]).astype(float)
-    weights = np.maximum(maps, 0) ** 4
+        weights = (np.round(_read_single(scan, space)[0]) == regions[:, None]).astype(np.float32)
+    else:
+        weights = np.maximum(space.read(scan, nearest=True), 0, dtype=float) ** 4
     centres = weights @ space.coordinates() * reciprocal(weights.sum(axis=1, keepdims=True))
     if np.linalg.norm(centres - CENTRES[names], axis=1).max() > CENTRE_TOLERANCE:
         return ()
