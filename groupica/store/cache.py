@@ -21,6 +21,7 @@ from groupica.files.disk_matrix import DiskMatrix
 from groupica.files.keys import file_checksum, key_of
 from groupica.linalg import Array
 
+COPIES = "cleaned"  # this stage is shared, whatever the prefix
 BLOCKS = "blocks.i16"
 OWN_FILE = re.compile(r"(?P<slot>.+)\.(?P<key>[0-9a-f]{24})\.(npz|\w+\.(f32|i16))")
 
@@ -130,9 +131,8 @@ class Cache:
 
     def entry(self, stage: str, slot: str, *key_parts: Any) -> Entry:
         """`slot` names what the entry is of, such as a run; a new key for a slot supersedes the old."""
-        entry = Entry(
-            self.root / (self.prefix + stage), slot[:150], key_of(__version__, stage, slot, *key_parts)
-        )
+        folder = stage if stage == COPIES else self.prefix + stage
+        entry = Entry(self.root / folder, slot[:150], key_of(__version__, stage, slot, *key_parts))
         if self.earlier:
             earlier = replace(entry, folder=self.earlier / entry.folder.name)
             if earlier.is_whole():

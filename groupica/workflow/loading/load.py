@@ -20,7 +20,7 @@ from groupica.stages.long_runs import SAMPLED_VOXELS
 from groupica.stages.preprocess import Series, clean_voxels, normalized
 from groupica.stages.screening.spikes import spiked_volume, spiked_voxel
 from groupica.stages.screening.steady_state import LOOKED_AT, unsettled_volumes
-from groupica.store.cache import Cache, Entry
+from groupica.store.cache import COPIES, Cache, Entry
 from groupica.workflow.job import Job
 from groupica.workflow.loading.copies import Cleaned, read_copy, round_run
 
@@ -51,7 +51,7 @@ class Loader:
     def copy_of(self, member: StudyMember) -> Entry | None:
         if self.cache is None:
             return None
-        return self.cache.entry("cleaned", member.name, member.image_key, member.cleaning_key, self.key)
+        return self.cache.entry(COPIES, member.name, member.image_key, member.cleaning_key, self.key)
 
     @contextmanager
     def series(self, member: StudyMember) -> Iterator[tuple[Series, int | None]]:
