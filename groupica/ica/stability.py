@@ -65,7 +65,7 @@ def icasso(similarity: Array, n_components: int) -> Stability:
         clusters[members] = cluster
         inside = similarity[np.ix_(members, members)]
         index[cluster] = cluster_index(similarity, members)
-        centre = inside[inside.sum(axis=1).argmax()]
+        centre = inside[inside.sum(axis=1).round(6).argmax()]  # in a pair, only rounding would decide
         np.maximum.at(nearness[cluster], np.array(members) // n_components, centre)
     reliable = index >= RELIABLE
     scores = nearness[reliable if reliable.any() else slice(None)].mean(axis=0)

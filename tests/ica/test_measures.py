@@ -34,3 +34,11 @@ def test_components_that_wander_have_low_stability():
     found = icasso(similarity_of(restarts), 8)
     np.testing.assert_allclose(found.index[found.clusters[0, :2]], 1)
     assert found.index[found.clusters[0, 2:]].max() < 0.7
+
+
+def test_rounding_does_not_choose_between_two_restarts():
+    rng = np.random.default_rng(0)
+    first = np.linalg.qr(rng.standard_normal((6, 6)))[0]
+    fits = np.array([first, first + 0.1 * rng.standard_normal((6, 6))])
+    nudged = (fits + 1e-9 * rng.standard_normal(fits.shape) for _ in range(20))
+    assert {icasso(similarity_of(own), 6).scores.argmax() for own in nudged} == {0}

@@ -28,12 +28,10 @@ def fit_once(settings: Stages, white: Matrix, threads: int, restart: int, rough:
     return solve(white[...], settings.ica.algorithm, options, [settings.seed, restart], threads)
 
 
-def from_random_starts(job: Job, white: Matrix, together: bool = True) -> BestRestart:
-    """Restarts run side by side unless the data is too large to hold more than once."""
+def from_random_starts(job: Job, white: Matrix) -> BestRestart:
     restarts = range(job.settings.ica.restarts)
-    threads = max(1, job.plan.workers // len(restarts)) if together else job.plan.workers
-    fit = partial(fit_once, job.settings, white, threads)
-    return choose(each(fit, restarts) if together else list(map(fit, restarts)))
+    threads = max(1, job.plan.workers // len(restarts))
+    return choose(each(partial(fit_once, job.settings, white, threads), restarts))
 
 
 def choose(fits: Sequence[Solution]) -> BestRestart:
