@@ -68,6 +68,11 @@ SETTINGS: Any = {
     "pdf.fonttype": 42,
 }
 styled = mpl.rc_context(SETTINGS)
+SAVING: dict[str, Any] = {
+    "svg": {"metadata": {"Date": None}},
+    "pdf": {"metadata": {"CreationDate": None}},
+    "png": {"pil_kwargs": {"compress_level": 2}},  # a third faster than the default, and a tenth larger
+}
 
 
 class Plot(Figure):
@@ -90,8 +95,7 @@ class Plot(Figure):
 @styled
 def save(figure: Figure, target: Path | IO[bytes], kind: str) -> None:
     """Writes any figure at print quality, and without a date, so that the same results give the same file."""
-    undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
-    figure.savefig(target, format=kind, dpi=DPI, metadata=undated.get(kind))
+    figure.savefig(target, format=kind, dpi=DPI, **SAVING.get(kind, {}))
 
 
 def new_figure(width: float, height: float, layout: Any = "constrained") -> Figure:

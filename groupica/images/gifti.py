@@ -22,6 +22,7 @@ from groupica.linalg import Array
 # How fMRIPrep, HCP and FreeSurfer mark a hemisphere.
 SIDE = re.compile(r"(?<=hemi-)[LR](?![^_.])|(?<=\.)[LR](?=\.)|(?<![^_.])[lr]h(?![^_.])")
 STRUCTURES = ("CortexLeft", "CortexRight")
+WRITTEN = "Base64Binary"  # compressing would take most of the time, and save a tenth of the size
 
 
 def is_gifti(path: Path) -> bool:
@@ -76,7 +77,10 @@ class Hemispheres(Grayordinates):
         ):
             image = nib.GiftiImage(
                 meta=nib.gifti.GiftiMetaData(AnatomicalStructurePrimary=structure),
-                darrays=[GiftiDataArray(row, intent, meta=own) for row, own in zip(half, facts, strict=True)],
+                darrays=[
+                    GiftiDataArray(row, intent, encoding=WRITTEN, meta=own)
+                    for row, own in zip(half, facts, strict=True)
+                ],
             )
             with atomic(file) as stream:
                 stream.write(image.to_xml())

@@ -1,15 +1,20 @@
 """A study of one map a subject: 3D images, or the volumes of one 4D image."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 
 from groupica.errors import GroupICAError, Problems
+from groupica.files.disk_matrix import scratch_matrix
 from groupica.files.keys import key_of
+from groupica.images.geometry import Geometry
 from groupica.images.headers import open_scan
 from groupica.images.space import Space
+from groupica.images.unpacked import unpack, unpacked
 from groupica.inputs.finding.listed import find_listed_maps
 from groupica.inputs.first_volumes import place_study
 from groupica.inputs.runs import Run
@@ -68,9 +73,26 @@ def _members(run: Run, alone: bool) -> list[StudyMember]:
     return members
 
 
+@contextmanager
+def separately(members: Sequence[StudyMember], scratch: Path) -> Iterator[Sequence[StudyMember]]:
+    """The members, each with a scan of its own. A 4D image would else be inflated again for every batch."""
+    scan = members[0].scan
+    if scan.n_volumes == 1:
+        yield members
+        return
+    first = UsedVolumes.plain(np.zeros(1, int), np.zeros(1, int))
+    with scratch_matrix((scan.n_volumes, scan.grid.size), scratch, memory=0) as matrix:
+        unpack(scan, matrix)
+        volumes = [int(member.used.stored[0]) for member in members]
+        yield [
+            replace(member, scan=unpacked(scan, matrix, range(volume, volume + 1)), used=first)
+            for member, volume in zip(members, volumes, strict=True)
+        ]
+
+
 def read_maps(whole: Space, fwhm: float, members: Sequence[StudyMember]) -> Iterator[Array]:
     """Each over the whole grid, with NaN where it has no data, which in a signed map includes zeros."""
-    smooth = whole.grid.smoother(fwhm) if fwhm else None
+    smooth = _smoother(whole.grid, fwhm) if fwhm else None
     for scan, together in groupby(members, lambda member: member.scan):
         volumes = np.concatenate([member.used.stored for member in together])
         rows = np.empty((len(volumes), whole.size), np.float32)
@@ -81,13 +103,29 @@ def read_maps(whole: Space, fwhm: float, members: Sequence[StudyMember]) -> Iter
             if _is_signed(row):
                 present = row != 0
             if smooth:
-                total, weight = smooth(whole.expand(np.array([row, present], np.float32)))[:, whole.positions]
-                row = total * reciprocal(weight)
-            yield np.where(present, row, np.nan)
+                row = smooth(row, present)
+            np.copyto(row, np.nan, where=~present)
+            yield row
+
+
+def _smoother(grid: Geometry, fwhm: float) -> Callable[[Array, Array], Array]:
+    """Averages a map, in canonical order, over the points that are present. Most maps have the same ones."""
+    blur = (grid.lattice.canonical if grid.lattice else grid).smoother(fwhm)
+    last, weight = np.empty(0, bool), np.empty(0)
+
+    def smooth(row: Array, present: Array) -> Array:
+        nonlocal last, weight
+        assert blur
+        if not np.array_equal(present, last):
+            last, weight = present, reciprocal(blur(present[None].astype(np.float32))[0])
+        return blur(row[None])[0] * weight
+
+    return smooth
 
 
 def _is_signed(row: Array) -> bool:
-    return bool(-row[row < 0].sum() > SIGNED * np.nansum(np.abs(row)))
+    below, above = -np.fmin(row, 0).sum(), np.fmax(row, 0).sum()
+    return bool(below > SIGNED * (below + above))
 
 
 @dataclass(frozen=True)
@@ -101,10 +139,14 @@ class Totals:
 
     @classmethod
     def of(cls, whole: Space, fwhm: float, members: Sequence[StudyMember]) -> "Totals":
-        totals = cls(0, 0, np.zeros(whole.size, np.int32), np.zeros(whole.size))
+        signed, present, values = 0, np.zeros(whole.size, np.int32), np.zeros(whole.size)
         for row in read_maps(whole, fwhm, members):
-            totals += cls(1, int(_is_signed(row)), ~np.isnan(row), np.nan_to_num(row))
-        return totals
+            signed += int(_is_signed(row))
+            missing = np.isnan(row)
+            row[missing] = 0
+            present += ~missing
+            values += row
+        return cls(len(members), signed, present, values)
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(

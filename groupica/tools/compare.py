@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from groupica.compute.forks import no_collection
 from groupica.compute.progress import log
 from groupica.errors import GroupICAError
 from groupica.files.entities import image_stem, to_label
@@ -65,22 +66,23 @@ def compare(results: str | os.PathLike, other: Any) -> "DataFrame":
     import pandas as pd
 
     found = Results(results)
-    return pd.DataFrame(_match(found, _read_other(found, other))[0])
+    return pd.DataFrame(_match(found, found.group_matrix("components"), _read_other(found, other))[0])
 
 
 def write_comparison(results: str | os.PathLike, other: Any) -> Path:
     """Writes the table of `compare`, and beside it a figure of the pairs. Returns the table's path."""
-    from groupica.figures.comparison import comparison_figure
-    from groupica.figures.style import save
-
     found = Results(results)
-    theirs = _read_other(found, other)
-    rows, partners = _match(found, theirs)
+    with no_collection():
+        from groupica.figures.comparison import comparison_figure
+        from groupica.figures.style import save
+
+        ours, theirs = found.group_matrix("components"), _read_other(found, other)
+        rows, partners = _match(found, ours, theirs)
     stem = f"{names.COMPARE}/{to_label(theirs.name) or 'other'}"
 
     def write(folder: Path) -> None:
         write_table(folder / f"{stem}.tsv", rows)
-        figure = comparison_figure(found, theirs.name, rows, found.group_matrix("components"), partners)
+        figure = comparison_figure(found, theirs.name, rows, ours, partners)
         save(figure, folder / f"{stem}.png", "png")
 
     follows = {"maps": found.record.keys["maps"]}
@@ -92,11 +94,14 @@ def write_comparison(results: str | os.PathLike, other: Any) -> Path:
     return found.path / f"{stem}.tsv"
 
 
-def _match(results: Results, other: _Other) -> tuple[list[dict[str, Any]], Array]:
+def _match(results: Results, own_maps: Array, other: _Other) -> tuple[list[dict[str, Any]], Array]:
     """The table's rows, and each row's partner as a z map with the sign of the study's own."""
     if other.covered.mean() < LEAST_SHARED:
         raise GroupICAError(f"{other.name} hardly overlaps {results.path}. Are they in the same space?")
-    ours, theirs = results.group_matrix("components")[:, other.covered], zscore(other.maps[:, other.covered])
+    ours, theirs = (
+        own_maps.compress(other.covered, axis=1),
+        zscore(other.maps.compress(other.covered, axis=1)),
+    )
     r = correlate(ours, theirs)
     partners = np.abs(r).argmax(axis=1)
     paired, own_partners, _ = match_components(ours, theirs)

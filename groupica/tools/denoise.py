@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from groupica.files.disk import write_json
 from groupica.files.disk_matrix import scratch_matrix
 from groupica.files.keys import key_of
 from groupica.files.table_writer import read_matrix
-from groupica.images.space import Space
+from groupica.images.unpacked import unpack, unpacked, volumes_of
 from groupica.inputs.study import StudyMember
 from groupica.inputs.survey import find_runs, survey
 from groupica.linalg import Array
@@ -64,12 +65,15 @@ def denoise(
     found = Results(results)
     with locked(found.path) as output:
         removed, members = _chosen(found, output, components), _unchanged_members(found)
-        budget, cores = resources(read_config(found.config).compute)
-        write_run = partial(_write, found, removed, aggressive, (budget - 2 * INTERPRETER) / cores / 2)
+        config = read_config(found.config)
+        budget, cores = resources(config.compute)
 
         def write(folder: Path) -> None:
             left = [member for member in members if not all(path.exists() for path in _paths(folder, member))]
+            memory = (budget - 2 * INTERPRETER) / cores / 3  # a whole run, its masked part, and the work
             with scheduled("threads", cores), stage("Denoising"):
+                refit = _Refit.of(found, config.preprocess, memory)
+                write_run = partial(_write, found, removed, aggressive, refit)
                 each(lambda member: write_run(member, *_paths(folder, member)), left)
 
         follows = {"maps": found.record.keys["maps"]}
@@ -124,26 +128,49 @@ def _is_unchanged(member: StudyMember | None, row: dict[str, Any], root: Path) -
     return all(path.stat().st_mtime <= (root / row["maps"]).stat().st_mtime for path in member.run.images)
 
 
+@dataclass(frozen=True)
+class _Refit:
+    """Cleaning takes part of each component out of the stored time courses, so they are fitted anew."""
+
+    settings: Preprocess  # the study's
+    loader: Loader  # without that cleaning
+    filters: Array
+
+    @classmethod
+    def of(cls, results: Results, settings: Preprocess, memory: float) -> "_Refit":
+        kept = settings.model_dump(include={"drop_volumes", "fd_threshold", "smoothing_fwhm"})
+        scratch = Cache(results.path / names.CACHE).scratch
+        loader = Loader(results.space, Preprocess(confounds=[], **kept), scratch, memory)
+        return cls(settings, loader, Group.of(results.group_matrix("components")).filters)
+
+    def timecourses(self, member: StudyMember, stored: Path) -> Array:
+        if not cleans_in_time(self.settings, member):
+            return read_matrix(stored)
+        with self.loader.series(member) as (series, _):
+            return series.against(self.filters)
+
+
 def _write(
     results: Results,
     removed: list[str],
     aggressive: bool,
-    memory: float,
+    refit: _Refit,
     member: StudyMember,
     image: Path,
     sidecar: Path,
 ) -> None:
-    row = results.runs.set_index("name").loc[member.name]
+    row, scan = results.runs.set_index("name").loc[member.name], member.scan
     used = read_matrix(results.path / row["volume_table"])[:, 0].astype(int)
-    courses = _timecourses(results, member.keeping(used), row["timecourses"], memory)
-    noise = np.isin(names.component_names(courses.shape[1]), removed)
-    scan, whole = member.scan, Space.whole(member.scan.grid)
-    with scratch_matrix(
-        (scan.n_volumes, whole.size), Cache(results.path / names.CACHE).scratch, memory
-    ) as data:
-        scan.read(np.arange(scan.n_volumes), whole.sampler(scan.grid), data)
+    tr = member.tr
+    if not tr and image.suffix != ".gz":  # a series on a surface has to state one
+        tr = 1.0
+    with scratch_matrix((scan.n_volumes, scan.grid.size), refit.loader.scratch, refit.loader.memory) as data:
+        unpack(scan, data)
+        held = replace(member.keeping(used), scan=unpacked(scan, data, range(scan.n_volumes)))
+        courses = refit.timecourses(held, results.path / row["timecourses"])
+        noise = np.isin(names.component_names(courses.shape[1]), removed)
         remove_components(data, courses, noise, used, aggressive)
-        whole.write(image, data, tr=member.tr or (None if image.suffix == ".gz" else 1.0))
+        scan.grid.save(image, volumes_of(data), (scan.n_volumes,), (), tr)
     untouched = np.setdiff1d(np.arange(scan.n_volumes), used).tolist()
     facts: dict[str, Any] = {
         "Sources": [member.run.source],
@@ -155,16 +182,3 @@ def _write(
     if member.tr:
         facts |= {"RepetitionTime": member.tr, "StartTime": member.start}
     write_json(sidecar, facts | {"SkullStripped": False})
-
-
-def _timecourses(results: Results, member: StudyMember, stored: str, memory: float) -> Array:
-    """After temporal cleaning the stored ones lack part of each component, so the maps are fitted afresh."""
-    settings = read_config(results.config).preprocess
-    if not cleans_in_time(settings, member):
-        return read_matrix(results.path / stored)
-    plain = Preprocess(
-        confounds=[], **settings.model_dump(include={"drop_volumes", "fd_threshold", "smoothing_fwhm"})
-    )
-    loader = Loader(results.space, plain, Cache(results.path / names.CACHE).scratch, memory)
-    with loader.series(member) as (series, _):
-        return series.against(Group.of(results.group_matrix("components")).filters)

@@ -1,10 +1,13 @@
 """`groupica figures`: every figure at print quality."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from groupica import __version__
+from groupica.compute.forks import call_all, no_collection
 from groupica.errors import GroupICAError, suggest
 from groupica.files.disk import atomic
 from groupica.files.keys import key_of
@@ -49,18 +52,28 @@ def write_figures(results: str | os.PathLike, kind: str = "png") -> Path:
 
 
 def _write_all(results: Results, folder: Path, kind: str) -> None:
-    from groupica.figures.options import takes_model
+    with no_collection():
+        from groupica.figures.brain import canvas_for, catalogue, thresholds
+        from groupica.figures.options import takes_model
+        from groupica.report.pictures import load_drawing, local_resources
 
+        load_drawing()
+        for read in (canvas_for, catalogue, thresholds):  # once, for all of the processes
+            read(results)
+    calls = []
     for name, draw in all_figures().items():
-        _write(draw(results), folder / f"{name}.{kind}")
+        calls.append(partial(_write, draw, results, folder / f"{name}.{kind}"))
         if takes_model(draw):
             for model in results.models:
-                _write(draw(results, model=model), folder / "statistics" / model / f"{name}.{kind}")
+                path = folder / "statistics" / model / f"{name}.{kind}"
+                calls.append(partial(_write, partial(draw, model=model), results, path))
+    call_all(calls, *local_resources(results))
 
 
-def _write(figure: Any, path: Path) -> None:
+def _write(draw: Callable[[Results], Any], results: Results, path: Path) -> None:
     from groupica.figures.style import save
 
+    figure = draw(results)
     if figure is not None:
         with atomic(path) as stream:
             save(figure, stream, path.suffix[1:])

@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from groupica.compute.forks import no_collection
+from groupica.compute.graphs import each
 from groupica.compute.progress import log, stage
 from groupica.config import Config, ConfigLike, read_config
 from groupica.errors import GroupICAError, listing
 from groupica.files.disk import atomic
-from groupica.files.disk_matrix import DiskMatrix
 from groupica.files.keys import key_of
 from groupica.files.table_writer import write_table
 from groupica.inputs.study import Study, by_subject
-from groupica.linalg import Array, mix
+from groupica.linalg import mix
 from groupica.pipeline import started
 from groupica.sections.fields import split
 from groupica.stages.arrange import match_components
@@ -66,7 +68,8 @@ def compare_orders(
     >>> [row["n_components"] for row in compare_orders("results/config.yaml", [2, 4], quiet=True)]
     [2, 4]
     """
-    from groupica.figures.quality import orders_figure
+    with no_collection():
+        from groupica.figures.quality import orders_figure
 
     config = read_config(config)
     if type(model_of(config)) is not SpatialICA:
@@ -161,13 +164,12 @@ def _splits(reduced: ReducedStudy, seed: int) -> list[list[list[ReducedRun]]]:
 def _measure(
     job: Job, model: SpatialICA, reduced: ReducedStudy, order: int, everyone: Entry, halves: list[list[Entry]]
 ) -> dict[str, Any]:
-    def maps(white: DiskMatrix) -> Array:
-        return mix(fit_once(job.settings, white, job.plan.workers, 0).unmixing, white[...])
-
     chosen, pca = model.unmix(job, reduced.runs, everyone, order)[0], everyone.load()
-    matches = np.array(
-        [match_components(*(maps(half.matrix("white", order)) for half in split))[2] for split in halves]
-    )
+    whites = [half.matrix("white", order) for split in halves for half in split]
+    threads = max(1, job.plan.workers // len(whites))
+    fits = each(partial(fit_once, job.settings, threads=threads, restart=0), whites)
+    maps = (mix(fit.unmixing, white[...]) for fit, white in zip(fits, whites, strict=True))
+    matches = np.array([match_components(next(maps), next(maps))[2] for _ in halves])
     return {
         "n_components": order,
         "variance": pca["eigenvalues"][:order].sum() / pca["total"],

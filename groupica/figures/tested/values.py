@@ -6,10 +6,8 @@ from typing import Any
 
 from groupica.figures.brain import catalogue, kept
 from groupica.figures.tested.tables import Row, by_contrast, describe_test, tests_of
-from groupica.store import names
 from groupica.store.stored_results import ENTITY_COLUMNS, StoredResults
 
-ROWS_AT_ONCE = 200_000
 CLUSTER_UNIT = "mean in the cluster"
 UNITS = {  # by a table's `measure`, or else by the name of its last column
     "z": "Fisher z",
@@ -67,7 +65,7 @@ def findings(results: StoredResults, feature: str, model: str, tests: Any) -> li
         if feature == "partial_fnc":
             units = ["Fisher z, partial"] * len(tests)
         tests = tests.assign(title=titles, column=places, unit=units)
-        runs = _runs_values(results, feature, group, places)
+        runs = results.run_values(feature, places)
     found = {}
     for part in by_contrast(tests):
         units, factors, numbers = _units(results, model, part.iloc[0], runs[part["column"].unique()])
@@ -75,22 +73,6 @@ def findings(results: StoredResults, feature: str, model: str, tests: Any) -> li
             values = units[["sub", *factors, *numbers]].assign(value=units[test["column"]]).dropna()
             found[index] = Finding(test["title"], test["unit"], test, values, factors, numbers)
     return [found[index] for index in tests.index]
-
-
-def _runs_values(results: StoredResults, feature: str, group: Any, places: Any) -> Any:
-    """A column for each of these rows of the group's table, whose order every run repeats.
-
-    The runs' table can be too long to hold at once.
-    """
-    import pandas as pd
-
-    path, value = (
-        results.path / names.level_table(results.record.measures[feature], "runs"),
-        group.columns[-1],
-    )
-    with pd.read_csv(path, sep="\t", usecols=["name", value], chunksize=ROWS_AT_ONCE) as chunks:
-        rows = pd.concat([chunk[(chunk.index % len(group)).isin(places)] for chunk in chunks])
-    return rows.assign(place=rows.index % len(group)).pivot(index="name", columns="place", values=value)
 
 
 def _units(results: StoredResults, model: str, test: Row, runs: Any) -> tuple[Any, list[str], list[str]]:

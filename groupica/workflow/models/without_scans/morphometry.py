@@ -20,8 +20,8 @@ from groupica.images.space import Space
 from groupica.inputs.first_volumes import read_mask
 from groupica.inputs.runs import Run
 from groupica.inputs.study import Study, StudyMember
-from groupica.inputs.subject_maps import Totals, read_maps, survey_maps
-from groupica.linalg import Array
+from groupica.inputs.subject_maps import Totals, read_maps, separately, survey_maps
+from groupica.linalg import Array, column_blocks
 from groupica.sections.stages import Stages
 from groupica.stages.preprocess import MIN_COVERAGE, Baseline
 from groupica.stages.quality import misaligned
@@ -109,19 +109,21 @@ class Morphometry(ModelWithoutScans, SpatialICA):
     def _load(self, job: Job, study: Study) -> tuple[ReducedStudy, Array]:
         """Two passes, for the mean and for each map's departure from it. A bad map has no say in either."""
         whole, setting = Space.whole(study.grid), self.input.mask
-        totals = fold(operator.add, partial(Totals.of, whole, self._fwhm), batches(study.members))
-        space = checked_mask(
-            whole, totals.brain() if setting == "auto" else read_mask(setting, whole), setting
-        )
-        mean = totals.mean[space.mask].astype(np.float32)
-        shared = key_of(space.identity, mean, self._fwhm)
-        items = [(m, job.cache.entry("reduced", m.name, m.image_key, shared)) for m in study.members]
-        failures = fold(operator.or_, partial(_hold, space, self._fwhm, mean), batches(items))
+        with separately(study.members, job.cache.scratch) as maps:
+            totals = fold(operator.add, partial(Totals.of, whole, self._fwhm), batches(maps))
+            space = checked_mask(
+                whole, totals.brain() if setting == "auto" else read_mask(setting, whole), setting
+            )
+            mean = totals.mean[space.mask].astype(np.float32)
+            shared = key_of(space.identity, mean, self._fwhm)
+            entries = [job.cache.entry("reduced", m.name, m.image_key, shared) for m in study.members]
+            items = list(zip(maps, entries, strict=True))
+            failures = fold(operator.or_, partial(_hold, space, self._fwhm, mean), batches(items))
         if failures:
             study = exclude(study, {m.run: failures[m.name] for m in study.members if m.name in failures})
             self.check_study(study)
             return self._load(job, study)
-        runs = [ReducedRun.open(member, entry) for member, entry in items]
+        runs = [ReducedRun.open(member, entry) for member, entry in zip(study.members, entries, strict=True)]
         return ReducedStudy(study, space, runs, self.order(study) or 0, whitening=False), mean
 
     def covariance(self, job: Job, reduced: ReducedStudy, principal: Entry) -> Array:
@@ -202,8 +204,11 @@ def _write_loadings(
 ) -> Array:
     """Each map regressed on the components. Returns how many of the maps have data at each voxel."""
     filters, count = decomposition.group().filters, np.zeros(len(mean))
-    for run in runs:
-        loadings = (run.data[...] + (mean - mean.mean())).astype(np.float64) @ filters.T
-        write_matrix(folder / _loadings_file(run.run), loadings, names.component_names(len(filters)))
+    maps = np.concatenate([run.data[...] for run in runs]) + (mean - mean.mean())
+    loadings = np.zeros((len(runs), len(filters)))
+    for block in column_blocks(filters):
+        loadings += maps[:, block].astype(np.float64) @ filters[:, block].T.astype(np.float64)
+    for run, own in zip(runs, loadings, strict=True):
+        write_matrix(folder / _loadings_file(run.run), own[None], names.component_names(len(filters)))
         count += run.baseline().covered
     return count
