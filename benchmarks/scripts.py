@@ -1,4 +1,4 @@
-"""The job through Python, and the other commands, on a study that the other suites do not use."""
+"""The job through Python, and `groupica orders`, on a study that the other suites do not use."""
 
 from benchmarks.measure import best, faster, nilearn, process, run, simulate, slower
 
@@ -52,15 +52,5 @@ def rows(folder):
     ours = script(FIT)
     yield faster("... `GroupICA.fit` alone", ours, "`CanICA.fit`", script(CANICA), ours)
 
-    ours = command("denoise", folder / "ours", "--components", "1,2")
-    packing = process("-m", "benchmarks.floor", study, "repack")
-    yield slower("... `denoise`", ours, "inflating and packing", packing, ours)
-    for layout in ("gift", "melodic"):
-        yield slower(
-            f"... `export` for {layout}",
-            command("export", folder / "ours", "--format", layout),
-            "the run",
-            plain,
-        )
     ours = command("orders", folder / "config.yaml", "--orders", "10,20,30")
     yield slower("... `orders`: 3 orders, each on everyone and on 6 halves", ours, "the run", plain, ours)

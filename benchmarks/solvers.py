@@ -1,15 +1,19 @@
 """Each solver at N = 100 on 70,000 samples of sparse, map-like sources with noise."""
 
+import os
 import warnings
 
 import numpy as np
 from mne.preprocessing import infomax
 from picard import picard
 from sklearn.decomposition import FastICA
+from threadpoolctl import threadpool_limits
 
 from benchmarks.measure import call, faster
 from groupica import unmix
 from groupica.ica import amari_distance
+
+REPEATS = 2
 
 
 def white_mixtures(n=100, samples=70_000):
@@ -48,10 +52,9 @@ def rows(folder):
         ("Kurtosis", {"algorithm": "kurtosis"}, "scikit-learn's cube", scikit_learn(fun="cube")),
     ]
     for case, options, peer, function in cases:
-        (ours, fit), (theirs, unmixing) = (
-            call(lambda options=options: unmix(single, **options), 3),
-            call(function),
-        )
+        with threadpool_limits(os.cpu_count(), "blas"):  # the peers use the cores through BLAS
+            ours, fit = call(lambda options=options: unmix(single, **options), REPEATS)
+            theirs, unmixing = call(function, REPEATS)
         errors = (amari_distance(matrix, mixing) for matrix in (fit.unmixing, unmixing))
         yield faster(
             f"{case}, N = 100", ours, peer, theirs, "Amari distance {:.4f} against {:.4f}".format(*errors)

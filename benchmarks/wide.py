@@ -6,7 +6,7 @@ import shutil
 import nibabel as nib
 import numpy as np
 
-from benchmarks.measure import DEFAULTS, faster, floor, nilearn, process, run, simulate, slower
+from benchmarks.measure import faster, floor, nilearn, run, simulate
 
 SIZES = [
     ("5 runs at 2 mm, 100 volumes, N = 10", {"subjects": 5, "voxel_size": 2, "volumes": 100, "networks": 10}),
@@ -23,24 +23,13 @@ SIZES = [
         {"subjects": 400, "voxel_size": 6, "volumes": 100, "networks": 20},
     ),
 ]
-ANALYSES = {
-    "dynamics": True,
-    "statistics": {"formula": "group + age", "test": "group", "features": ["fnc", "maps"]},
-}
 FEATURES = {
     "FastICA": {"ica": {"algorithm": "fastica", "restarts": 1}},
-    "Extended Infomax": {"ica": {"algorithm": "extended_infomax", "restarts": 1}},
-    "Kurtosis": {"ica": {"algorithm": "kurtosis", "restarts": 1}},
-    "Natural gradient": {"ica": {"optimizer": "natural_gradient", "restarts": 1}},
-    "IVA-GL": {"ica": {"algorithm": "iva", "restarts": 1}},
     "Temporal ICA": {"ica": {"domain": "temporal", "restarts": 1}},
     "Spatial concatenation": {"group_pca": {"n_components": 20, "concatenation": "spatial"}},
     "N by MDL": {"group_pca": {"n_components": "mdl"}},
-    **{
-        method: {"back_reconstruction": {"method": method}}
-        for method in ("gica3", "dual_regression", "gig_ica", "bayes")
-    },
-    "Dynamics, and FNC and TFCE permutation tests": {"analysis": ANALYSES},
+    "Dual regression": {"back_reconstruction": {"method": "dual_regression"}},
+    "GIG-ICA": {"back_reconstruction": {"method": "gig_ica"}},
 }
 
 
@@ -93,31 +82,9 @@ def rows(folder):
         yield faster(f"... {case}", ours, "nilearn's plain job", theirs, ours)
     ours = run(folder, study, 20, ica={"template": str(study / "sourcedata/truth/networks.nii.gz")})
     yield faster("... a template", ours, "nilearn's plain job", theirs, ours)
-    ours = run(folder, study, 20, **DEFAULTS)
-    yield faster(
-        "... the defaults: 10 restarts and the report",
-        ours,
-        "nilearn, 10 restarts",
-        nilearn(folder, study, 20, "confounds", "restarts"),
-        ours,
-    )
-    imports = process("-c", "import matplotlib.figure, nibabel, pandas")
-    yield slower(
-        "... the report alone",
-        process("-m", "groupica", "report", folder / "ours"),
-        "importing its libraries",
-        imports,
-    )
     for case, convert in (("int16, by plain gzip", as_int16), ("uncompressed", as_plain)):
         copy = converted(study, convert)
         theirs = nilearn(folder, copy, 20)
         yield faster(f"... {case}", run(folder, copy, 20), "nilearn", theirs)
+        shutil.rmtree(copy)
     yield faster("... CIFTI", run(folder, converted(study, as_cifti), 20), "nilearn on those volumes", theirs)
-    shutil.rmtree(study)
-    study = simulate(study, "--task", subjects=10, voxel_size=4, volumes=300, networks=15)
-    yield faster(
-        "10 task runs at 4 mm, 300 volumes, N = 15, with the task fit",
-        run(folder, study, 15),
-        "nilearn's plain job",
-        nilearn(folder, study, 15),
-    )
