@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from groupica.compute.memory import LIBRARIES, PLOTTING, SCIPY, Need, Plan, Sizes, in_units
+from groupica.compute.memory import FORMULAS, LIBRARIES, PLOTTING, SCIPY, Need, Plan, Sizes, in_units
 from groupica.config import Config
 from groupica.errors import GroupICAError, Problems
 from groupica.images.headers import open_scan
@@ -93,7 +93,7 @@ def _first_needs(config: Config, sizes: Sizes) -> list[Need]:
     """Of these checks, and of the images that are read before any run is."""
     needs, template = [], config.ica.template
     if config.analysis.statistics:
-        needs.append(Need(0, libraries=LIBRARIES, has_workers=False))
+        needs.append(Need(0, libraries=FORMULAS, has_workers=False))
     if config.input.mask != "auto":
         needs.append(Need(volume_memory(open_scan(config.input.mask)), has_workers=False))
     if template and not Path(template).is_dir():

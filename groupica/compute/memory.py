@@ -9,7 +9,8 @@ from groupica.errors import GroupICAError
 
 INTERPRETER = 170e6  # Python with numpy, nibabel and dask, and the allocator's slack
 SCIPY = 70e6  # scipy.signal and what it imports
-LIBRARIES = 145e6  # that, and pandas, scikit-learn and nilearn
+FORMULAS = 100e6  # that, and pandas and formulaic
+LIBRARIES = 145e6  # those, and scikit-learn and nilearn
 PLOTTING = 185e6  # matplotlib on top of those, with the anatomy and the figures
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from groupica.analysis.statistics.family import BLOCK_VALUES, NARROWEST_BLOCK
 from groupica.analysis.statistics.rearrangements import BATCH
-from groupica.compute.memory import SCIPY, Need, Sizes
+from groupica.compute.memory import LIBRARIES, Need, Sizes
 from groupica.inputs.references.atlases import atlas_memory
 from groupica.workflow.analyses.statistics.study_model import StudyModel
 from groupica.workflow.analyses.statistics.subjects import IN_MEMORY
@@ -37,7 +37,7 @@ def model_memory(model: StudyModel, counts: Mapping[str, float], sizes: Sizes) -
         held += min(4 * rows * tests, IN_MEMORY)
         # What a worker has freed stays its own, so the multivariate test's products come on top of it.
         products = 8.0 * len(model.design.subjects) ** 2
-        yield Need(held + block + products, block + 16 * BATCH * region, libraries=SCIPY)
+        yield Need(held + block + products, block + 16 * BATCH * region, libraries=LIBRARIES)
 
 
 def statistics_disk(models: Sequence[StudyModel], counts: Mapping[str, float], sizes: Sizes) -> float:
