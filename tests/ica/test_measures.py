@@ -41,4 +41,4 @@ def test_rounding_does_not_choose_between_two_restarts():
     first = np.linalg.qr(rng.standard_normal((6, 6)))[0]
     fits = np.array([first, first + 0.1 * rng.standard_normal((6, 6))])
     nudged = (fits + 1e-9 * rng.standard_normal(fits.shape) for _ in range(20))
-    assert {icasso(similarity_of(own), 6).scores.argmax() for own in nudged} == {0}
+    assert np.ptp([icasso(similarity_of(own), 6).scores for own in nudged], axis=0).max() < 1e-6
