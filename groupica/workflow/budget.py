@@ -1,14 +1,20 @@
 """Adds up what the stages say that they need, into a plan for the memory and the disk."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from math import inf
 from typing import Any
 
+import numpy as np
+
 from groupica.compute.machine import available_cores, available_memory
 from groupica.compute.memory import INTERPRETER, SCIPY, Need, Plan, Sizes, share_memory
 from groupica.compute.scheduling import cluster_workers
+from groupica.errors import GroupICAError
 from groupica.files.table_writer import NUMBER
+from groupica.images.space import Space
+from groupica.inputs.first_volumes import a_few
 from groupica.inputs.study import Study, StudyMember
 from groupica.sections.scans import Preprocess
 from groupica.sections.stages import Compute
@@ -51,7 +57,7 @@ def study_sizes(model: Model, study: Study) -> Sizes:
     return Sizes(
         runs=len(study.members),
         volumes=volumes,
-        voxels=expected_voxels(study),
+        voxels=_expected_voxels(study),
         image_voxels=max(study.grid.size, *(member.scan.grid.size for member in study.members)),
         resampled=study.resampled,
         subject_components=min(size, volumes),
@@ -79,6 +85,17 @@ def make_plan(
     return replace(
         plan, disk=_disk(model, sizes) + scratch, scheduler="a cluster" if client else compute.scheduler
     )
+
+
+def _expected_voxels(study: Study) -> int:
+    """Another tool's maps are 0 outside its mask."""
+    if study.has_scans or study.is_timeless:
+        return expected_voxels(study)
+    whole, inside = Space.whole(study.grid), np.zeros(study.grid.size, bool)
+    for member in a_few(study.members):
+        with suppress(GroupICAError):  # importing names a damaged file
+            inside |= whole.read(member.scan, np.arange(1))[0] != 0
+    return int(inside.sum()) or whole.size
 
 
 def _likely_rank(member: StudyMember, cleaning: Preprocess) -> int:
