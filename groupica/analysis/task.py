@@ -144,7 +144,10 @@ def parse_contrast(expression: str, conditions: Sequence[str]) -> Array:
     names = "|".join(map(re.escape, sorted(conditions, key=len, reverse=True)))
     term = re.compile(rf"\s*([-+]?)\s*(?:(\d*\.?\d+)\s*\*\s*)?({names})\s*(?=[-+]|$)")
     weights, position = np.zeros(len(conditions)), 0
-    while position < len(expression) and (match := term.match(expression, position)):
+    while position < len(expression):
+        match = term.match(expression, position)
+        if not match:
+            break
         weights[conditions.index(match[3])] += float(match[1] + (match[2] or "1"))
         position = match.end()
     if position < len(expression) or not weights.any():

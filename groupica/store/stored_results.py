@@ -131,7 +131,7 @@ class StoredResults:
 
     @property
     def subjects(self) -> list[str]:
-        """The analysed subjects, in the order of `connectivity_array`, `features` and `covariates`."""
+        """The analysed subjects, in the order of `connectivity_array` and `features`."""
         return list(self._runs.by_subject(self._runs.select({})))
 
     @property
