@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from groupica.linalg import Array, column_basis, correlate, reciprocal
+from groupica.linalg import Array, column_basis, reciprocal
 
 ACTIVE = 2.0  # z
 MIN_MATCH = 0.25
@@ -164,12 +164,6 @@ def motion_fit(timecourses: Array, motion: Array) -> Array:
         return np.full(timecourses.shape[1], np.nan)
     r2 = np.square(basis.T @ changes).sum(axis=0) * reciprocal(np.square(changes).sum(axis=0))
     return 1 - (1 - r2) * (len(changes) - 1) / (len(changes) - 1 - basis.shape[1])
-
-
-def best_matches(maps: Array, atlas: Array) -> tuple[Array, Array]:
-    """For each map, the atlas map that it correlates with most, and that correlation."""
-    r = correlate(maps, atlas)
-    return r.argmax(axis=1), r.max(axis=1)
 
 
 def peaks(values: Array, coordinates: Array, count: int = 3, apart: float = 30.0) -> list[int]:

@@ -11,6 +11,7 @@ from groupica.linalg import Array, column_basis, mix, spans
 FILTER_ORDER = 5
 LONGEST_SPLINE = 6  # censored volumes in a row
 MIN_GAIN = 0.1  # a direction that a filter weakens more than this no longer counts toward the rank
+FILTERED_TOGETHER = 200  # columns; splines and the filter each hold several copies of them
 LONGEST_MATRIX = 1500  # volumes; up to here a filter is cheaper as a (T, T) matrix than as a recursion
 
 
@@ -57,15 +58,21 @@ class Cleaning:
 
     def __matmul__(self, values: Array) -> Array:
         """Single precision stays single."""
-        dtype = np.result_type(values, np.float32)
+        values = values.astype(np.result_type(values, np.float32), copy=False)
         if self.band:
-            filled = _interpolated(self.offsets, values - values.mean(axis=0))
-            if self.detrend:
-                filled = remove_span(filled, trend(np.arange(len(filled))))
-            values = self.band.filter(filled)[self.offsets]
-        values = values.astype(dtype, copy=False)
+            values = self._filtered(self.band, values)
         fitted = mix(self.removed, mix(self.removed.T, values))
         return np.subtract(values, fitted, out=fitted)
+
+    def _filtered(self, band: Band, values: Array) -> Array:
+        columns = values.reshape(len(values), -1)
+        filtered = np.empty_like(columns)
+        for span in spans(columns.shape[1], FILTERED_TOGETHER):
+            filled = _interpolated(self.offsets, columns[:, span] - columns[:, span].mean(axis=0))
+            if self.detrend:
+                filled = remove_span(filled, trend(np.arange(len(filled))))
+            filtered[:, span] = band.filter(filled)[self.offsets]
+        return filtered.reshape(values.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self @ np.eye(len(self.offsets)), dtype)
@@ -134,7 +141,7 @@ def _interpolated(offsets: Array, values: Array) -> Array:
     missing = np.setdiff1d(np.arange(offsets[-1]), offsets)
     in_long_gap = np.diff(offsets)[np.searchsorted(offsets, missing) - 1] - 1 > LONGEST_SPLINE
     short, long = missing[~in_long_gap], missing[in_long_gap]
-    filled = np.empty((offsets[-1] + 1, *values.shape[1:]))
+    filled = np.empty((offsets[-1] + 1, values.shape[1]))
     filled[offsets] = values
     filled[short] = CubicSpline(offsets, values)(short)
     # Across a long gap a spline overshoots by many times the noise, and a filter would spread that.

@@ -47,7 +47,7 @@ def weigh_by_noise(series: Series, rank: int | None) -> tuple[Series, Array]:
 def _signals(series: Series, rank: int | None) -> Array:
     """(k, T): the leading time courses of the run with its voxels given equal variance."""
     sample = series.sample(SAMPLED_VOXELS)
-    sample *= reciprocal(np.linalg.norm(sample, axis=0))
+    sample *= reciprocal(np.sqrt(np.einsum("tv,tv->v", sample, sample)))
     # A run of low rank must keep most of it as noise.
     vectors = sample_axes(sample, 3 * SIGNALS, rank)[1]
     return vectors[:, : max(1, min(SIGNALS, vectors.shape[1] // 3))].T

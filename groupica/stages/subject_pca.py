@@ -88,8 +88,7 @@ def temporal_axes(series: Series, rank: int | None = None, most: int | None = No
     (60, 59)
     """
     volumes, voxels = series.data.shape
-    # With the mean image in the data, the iteration's float32 products would lose the fluctuations.
-    if most is None or not is_long(volumes, most) or series.precision != np.float32:
+    if most is None or not is_long(volumes, most):
         values, vectors = _solved(series, series.gram(), rank)
         return Axes(values, vectors, series.fluctuation).leading(most)
     span = run_span(series, most)

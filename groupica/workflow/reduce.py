@@ -60,7 +60,7 @@ def reduction_memory(model: Model, sizes: Sizes) -> Need:
     has_rule = Sizing(model, sizes.voxels, sizes.order).has_rule or not isinstance(
         settings.group_pca.n_components, int
     )
-    if is_long(sizes.volumes, size) and not has_rule and settings.preprocess.normalize != "timepoint_mean":
+    if is_long(sizes.volumes, size) and not has_rule:
         needed += (size + OVERSAMPLING) * sizes.row
     elif sizes.volumes > LONGEST_MATRIX:
         needed += DENSE * sizes.volumes**2

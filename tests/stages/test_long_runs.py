@@ -35,6 +35,14 @@ def test_iterating_finds_the_components_that_the_exact_pca_does(planted):
     assert np.linalg.norm(ours.data @ theirs.data[:12].T / VOXELS, axis=0).min() > 0.995
 
 
+def test_the_mean_image_does_not_swamp_a_long_runs_fluctuations(planted):
+    anatomy = np.random.default_rng(1).uniform(100, 1000, VOXELS).astype("f4")
+    series = preprocess(planted + anatomy, normalize="timepoint_mean")
+    exact, quick = temporal_axes(series), temporal_axes(series, most=24)
+    np.testing.assert_allclose(quick.eigenvalues[:13], exact.eigenvalues[:13], rtol=0.01)
+    np.testing.assert_allclose(np.cov(subject_pca(series, quick, 24).data), np.eye(24), atol=1e-3)
+
+
 def test_a_long_run_of_low_rank_gives_no_components_of_rounding_error():
     rng = np.random.default_rng(0)
     series = preprocess((rng.standard_normal((VOLUMES, 7)) @ rng.standard_normal((7, 900))).astype("f4"))

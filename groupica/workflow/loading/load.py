@@ -148,5 +148,7 @@ def _detrends(settings: Preprocess) -> bool:
 def loading_memory(sizes: Sizes) -> float:
     """What a worker needs to stream and clean a run, beside the run itself."""
     resampling = 60 * sizes.row if sizes.resampled else 0
-    matrices = DENSE * min(sizes.volumes, LONGEST_MATRIX) ** 2 + 12 * SAMPLED_VOXELS * sizes.volumes
+    sample = 5 * min(sizes.voxels, 2 * SAMPLED_VOXELS) * sizes.volumes
+    blocks = 30 * min(sizes.voxels, 1024) * sizes.volumes
+    matrices = max(DENSE * min(sizes.volumes, LONGEST_MATRIX) ** 2, sample) + blocks
     return 40.0 * sizes.image_voxels + matrices + 25e6 + resampling

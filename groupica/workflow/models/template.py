@@ -71,7 +71,7 @@ class Template(Model):
                 )
             return self.earlier.results.record.n_components
         require_same_space(self.settings.ica.template, study, "ica.template")
-        return len(read_atlas(self.settings.ica.template, Space.sparse(study.grid)).maps)
+        return len(read_atlas(self.settings.ica.template, Space.sparse(study.grid)).labels)
 
     def given_components(self, job: Job, space: Space) -> Decomposition:
         maps, fields = self._read(space)

@@ -112,7 +112,8 @@ def judge_maps(
                 record.update(label=label, domain=domain)
     if settings.atlas:
         atlas = read_atlas(settings.atlas, space, settings.label_names)
-        for record, best, r in zip(found, *networks.best_matches(maps, atlas.maps), strict=True):
+        for record, correlations in zip(found, atlas.correlations(maps), strict=True):
+            best, r = correlations.argmax(), correlations.max()
             name = atlas.labels[best] or f"map {best + 1}"
             if r >= networks.MIN_MATCH:
                 record.update(label=name, domain=atlas.domains[best] or name)
