@@ -80,8 +80,6 @@ def rows(folder):
     for case, sections in FEATURES.items():
         ours = run(folder, study, 20, **sections)
         yield faster(f"... {case}", ours, "nilearn's plain job", theirs, ours)
-    ours = run(folder, study, 20, ica={"template": str(study / "sourcedata/truth/networks.nii.gz")})
-    yield faster("... a template", ours, "nilearn's plain job", theirs, ours)
     for case, convert in (("int16, by plain gzip", as_int16), ("uncompressed", as_plain)):
         copy = converted(study, convert)
         theirs = nilearn(folder, copy, 20)

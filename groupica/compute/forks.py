@@ -19,12 +19,15 @@ import psutil
 
 Result = TypeVar("Result")
 
+GROWTH = 100e6  # bytes that a copy may add, as for a figure at print size
+
 _inherited: list[Callable[[], Any]] = []  # filled only in a copy
 
 
 def call_all(calls: Sequence[Callable[[], Result]], memory: float, workers: int) -> list[Result]:
     """Starts the calls in their order, so put the longest first. Only their results need to pickle."""
-    room = int(memory // psutil.Process().memory_info().rss) - 1  # a copy may come to share nothing
+    own = psutil.Process().memory_info().rss
+    room = int((memory - own) // (own + GROWTH))  # a job scheduler may count shared memory for each copy
     copies = min(workers, room, len(calls))
     if copies < 2 or not _can_fork():
         return [call() for call in calls]
