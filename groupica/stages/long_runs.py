@@ -1,4 +1,4 @@
-"""The leading time courses of a long run, by subspace iteration (Halko et al. 2011).
+"""The leading time courses of a long run, by block Krylov iteration.
 
 It costs in proportion to the run's length, where the Gram matrix costs its square and solving that its cube.
 """
@@ -12,11 +12,15 @@ LONG = 1000  # volumes
 SAMPLED_VOXELS = 6000  # enough to find the stronger time courses
 SAMPLE_STEPS = 3
 OVERSAMPLING = 10
+MAX_PASSES = 8
+STANDS_OUT = 1.2  # times the last eigenvalue, at the least
+SETTLED = 0.15  # radians, which is 2% of a component's variance
+NEGLIGIBLE = 1e-4  # of a volume's variance
 
 
 def is_long(volumes: int, wanted: int) -> bool:
     """Whether finding only the wanted components saves enough to be worth its small error."""
-    return volumes > max(LONG, 8 * (wanted + OVERSAMPLING))
+    return volumes > max(LONG, MAX_PASSES * (wanted + OVERSAMPLING))
 
 
 def sample_axes(values: Array, wanted: int, rank: int | None = None) -> tuple[Array, Array]:
@@ -34,9 +38,34 @@ def iterated_axes(values: Array, count: int, rank: int | None = None) -> tuple[A
 
 
 def run_span(series: Series, wanted: int) -> Array:
-    """Orthonormal rows near a run's leading time courses: found on some voxels, refined on all."""
-    span = leading_span(series.sample(SAMPLED_VOXELS), wanted + OVERSAMPLING)
-    return _orthonormal(series.against(series.combine(span)[...]).T)
+    """Orthonormal rows that hold a run's leading time courses: found on some voxels, and refined on all.
+
+    Strong sources settle in one pass. Any that stand only a little above the noise take a few more.
+    """
+    size, (volumes, voxels) = wanted + OVERSAMPLING, series.data.shape
+    least = NEGLIGIBLE * series.fluctuation * voxels / volumes
+    search = leading_span(series.sample(SAMPLED_VOXELS), size)
+    basis, images = search[:0], search[:0]
+    for _ in range(MAX_PASSES):
+        basis = np.vstack([basis, search])
+        images = np.vstack([images, series.against(series.combine(search)[...]).T])
+        values, vectors = np.linalg.eigh(basis @ images.T)
+        values, weights = values[-size:], vectors[:, -size:].T
+        products = weights @ images
+        residuals = products - values[:, None] * (weights @ basis)
+        if _error(values, residuals, max(values[0], least)) <= SETTLED:
+            break
+        search = _orthonormal(np.vstack([basis, residuals]))[len(basis) :]
+    return _orthonormal(products[::-1])
+
+
+def _error(values: Array, residuals: Array, noise: float) -> float:
+    """The largest angle by which the next product may miss a component that stands above the noise."""
+    lengths = np.linalg.norm(residuals, axis=1)
+    # The weakest are noise, whose eigenvalues reach about twice a residual above the value of any mixture.
+    above = values > max(noise + 2 * lengths[:OVERSAMPLING].mean(), STANDS_OUT * noise)
+    angles = lengths[above] / (values[above] - noise)
+    return float(np.max(angles * noise / values[above], initial=0))
 
 
 def leading_span(values: Array, count: int) -> Array:

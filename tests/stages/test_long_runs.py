@@ -35,6 +35,18 @@ def test_iterating_finds_the_components_that_the_exact_pca_does(planted):
     assert np.linalg.norm(ours.data @ theirs.data[:12].T / VOXELS, axis=0).min() > 0.995
 
 
+def test_sources_that_barely_stand_above_the_noise_are_kept_as_well_as_by_the_exact_pca():
+    rng = np.random.default_rng(1)
+    maps, courses = rng.standard_normal((10, VOXELS)), np.linalg.qr(rng.standard_normal((VOLUMES, 10)))[0]
+    data = courses * np.sqrt(np.geomspace(2, 0.7, 10)) @ maps + rng.standard_normal((VOLUMES, VOXELS))
+    series = preprocess(data.astype("f4"))
+    quick, exact = (
+        np.square(maps @ subject_pca(series, axes, 20).data.T).sum(axis=1)
+        for axes in (temporal_axes(series, most=20), temporal_axes(series))
+    )
+    assert (quick / exact).min() > 0.97
+
+
 def test_the_mean_image_does_not_swamp_a_long_runs_fluctuations(planted):
     anatomy = np.random.default_rng(1).uniform(100, 1000, VOXELS).astype("f4")
     series = preprocess(planted + anatomy, normalize="timepoint_mean")
