@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from groupica.compute.memory import Sizes
 from groupica.compute.scheduling import scheduled
 from groupica.files.disk_matrix import DiskMatrix
 from groupica.ica import iva
@@ -58,7 +57,7 @@ def test_a_large_covariance_is_tiled_and_gives_the_same_common_axes(monkeypatch)
 def test_the_memory_is_as_stated_and_far_below_the_data(tmp_path):
     white = white_datasets(30, 5, 100_000)
     job, runs = on_disk(white, tmp_path, max_iter=2)
-    stated = IVA(job.settings).memory(Sizes(30, 100, 100_000, 100_000, False, 5, 5))[-2:]
+    stated = IVA(job.settings).memory(SimpleNamespace(runs=30, order=5, maps=white[0].nbytes))[-2:]
     with scheduled("threads", 1):
         tracemalloc.start()
         _fit(job, runs)
