@@ -14,6 +14,7 @@ SUITES = (
     "solvers",
     "analyses",
     "inference",
+    "features",
     "wide",
     "scripts",
     "scaling",

@@ -19,6 +19,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # Each worker uses one BLAS thread anyway; unless told so before it loads, BLAS starts idle ones.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        atexit.register(gc.freeze)  # collecting what the libraries made would only delay the exit
         try:
             return super().invoke(ctx)
         except GroupICAError as error:
@@ -60,13 +61,11 @@ def _split(values: tuple[str, ...]) -> list[str]:
 @click.option("--quiet", "-q", is_flag=True, help="Print only warnings.")
 def run(config: Path, quiet: bool) -> None:
     """Run the analysis, or carry on with it."""
-    # Importing makes many objects and no garbage; collecting among them, now or at exit, only takes time.
-    gc.disable()
-    from groupica import pipeline
+    from groupica.compute.forks import no_collection
 
-    gc.freeze()
-    gc.enable()
-    atexit.register(gc.freeze)
+    with no_collection():
+        from groupica import pipeline
+
     pipeline.run(config, quiet=quiet)
 
 

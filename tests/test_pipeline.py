@@ -98,15 +98,14 @@ def test_a_study_does_without_copies_where_the_disk_is_short(toy, monkeypatch):
         "input": {"bids": toy.root},
         "output": toy.root.parent / "out",
         "group_pca": {"n_components": 4},
+        "report": False,
     }
     plan = groupica.check(config).plan
     free = plan.disk + plan.copies / 2
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free))
     assert groupica.check(config).plan.disk == pytest.approx(plan.disk - plan.copies)
-    assert not (groupica.run(config | {"report": False}).path / "cache/cleaned").exists()
-    results = groupica.run(
-        config | {"report": False, "compute": {"copies": "1GB"}, "output": toy.root.parent / "o"}
-    )
+    assert not (groupica.run(config).path / "cache/cleaned").exists()
+    results = groupica.run(config | {"compute": {"copies": "1GB"}, "output": toy.root.parent / "o"})
     used = sum(path.stat().st_size for path in results.path.glob("cache/cleaned/*"))
     assert used == pytest.approx(plan.copies, rel=0.1)
 

@@ -40,17 +40,17 @@ class StoredArray:
         return self.offset + self.length * self.row_size * self.dtype.itemsize
 
     def chunks(self, stop: int) -> Iterator[Array]:
-        """Unscaled rows, up to at least `stop`. Each chunk reuses the last one's memory."""
-        step = max(1, CHUNK_BYTES // (self.row_size * self.dtype.itemsize))
-        buffer = np.empty((min(step, self.length), self.row_size), self.dtype)
+        """Unscaled rows, up to at least `stop`. They are read-only."""
+        row_bytes = self.row_size * self.dtype.itemsize
         with self._open() as stream:
             stream.read(self.offset)
             # A read that is nearly whole goes on to the end, where gzip keeps its checksum.
-            for span in spans(stop if 2 * stop < self.length else self.length, step):
-                chunk = buffer[: span.stop - span.start]
-                if stream.readinto(chunk.reshape(-1).view(np.uint8).data) != chunk.nbytes:
+            for span in spans(stop if 2 * stop < self.length else self.length, CHUNK_BYTES // row_bytes):
+                size = (span.stop - span.start) * row_bytes
+                content = stream.read(size)
+                if len(content) != size:
                     raise EOFError("it ends before its header says that it should")
-                yield chunk
+                yield np.frombuffer(content, self.dtype).reshape(-1, self.row_size)
             stream.read(1)
 
     def content_key(self, cheap: bool) -> object:
