@@ -20,6 +20,7 @@ from groupica import GroupICAError
 from groupica.cli import main
 from groupica.images.scans import Scan
 from groupica.store.output import locked
+from groupica.workflow.loading.copies import Cleaned, round_run
 from groupica.workflow.loading.load import Loader
 from tests.helpers import command, confounds_frame, make_run, rows, save, write_tsv
 
@@ -91,6 +92,15 @@ def test_a_copy_follows_the_cleaning_and_a_damaged_one_is_made_again(toy, reads)
     copy.write_bytes(copy.read_bytes()[::-1])
     toy.run(preprocess={"detrend": True}, group_pca={"n_components": 3})
     assert reads[8:] == ["02"]
+    toy.run(preprocess={"detrend": True}, compute={"copies": "none"})
+    assert not (results.path / "cache/cleaned").exists()
+
+
+def test_a_voxel_too_faint_to_round_becomes_zero():
+    data = np.random.default_rng(0).standard_normal((30, 2), np.float32) * np.float32([1e-36, 1])
+    expected = data * [0, 1]
+    round_run(data, Cleaned(data[0], data[0], None), None)
+    np.testing.assert_allclose(data, expected, atol=1e-4)
 
 
 def test_a_study_does_without_copies_where_the_disk_is_short(toy, monkeypatch):

@@ -147,11 +147,12 @@ def test_bad_input_is_refused_before_a_worker_is_asked_for(toy, tmp_path):
         assert not client.nthreads()
 
 
-def test_iterative_group_pca_on_a_cluster(cluster):
+@pytest.mark.parametrize("voxels", [400, 1600])
+def test_iterative_group_pca_on_a_cluster(cluster, voxels):
     stack = Stack(
         list(
-            np.random.default_rng(0).standard_normal((20, 10, 400), "f4")
-            * np.geomspace(9, 1, 400, dtype="f4")
+            np.random.default_rng(0).standard_normal((20, 10, voxels), "f4")
+            * np.geomspace(9, 1, voxels, dtype="f4")
         )
     )
     with scheduled("threads", 2):

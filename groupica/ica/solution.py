@@ -25,9 +25,7 @@ class Options:
     max_iter: int = MAX_ITER
     tolerance: float | None = None  # None means the solver's own
     own: Mapping[str, Any] = field(default_factory=dict)  # by the names in `Solver.options`
-    rough: bool = (
-        False  # the data are a resample, which differs from the study by more than a last few steps do
-    )
+    rough: bool = False  # for a resample, which the last few steps would move far less than chance did
 
 
 @dataclass(frozen=True)

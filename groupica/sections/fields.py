@@ -193,7 +193,10 @@ def _bytes(value: Any) -> Any:
 def _bytes_or_none(value: Any) -> Any:
     if _shown(value).strip().lower() in ("0", "none", "no", "off", "false"):
         return 0
-    return _bytes(value)
+    try:
+        return _bytes(value)
+    except ValueError:
+        raise ValueError(f"should be auto, none or a size such as 200GB; got '{_shown(value)}'") from None
 
 
 def switch(auto: Any = None) -> BeforeValidator:

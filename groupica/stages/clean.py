@@ -92,12 +92,24 @@ class Cleaning:
         if count == 1:
             matrix = np.asarray(self)
             return int((np.linalg.eigvalsh(matrix @ matrix.T) > MIN_GAIN**2).sum())
-        # That costs the cube of the length, so a long run counts by stretches that share out its confounds.
-        stretches = enumerate(spans(length, ceil(length / count)))
+        # That costs the cube of the length, so a long run counts by stretches.
+        stretches = spans(length, ceil(length / count))
+        owners = _owners(self.confounds, stretches)
         return sum(
-            Cleaning.of(self.offsets[rows], self.band, self.detrend, self.confounds[rows, i::count]).rank()
-            for i, rows in stretches
+            Cleaning.of(
+                self.offsets[rows], self.band, self.detrend, self.confounds[rows][:, owners == i]
+            ).rank()
+            for i, rows in enumerate(stretches)
         )
+
+
+def _owners(confounds: Array, stretches: list[slice]) -> Array:
+    """The stretch that each confound counts in: each in turn, unless it lies elsewhere, as a spike may."""
+    energy = np.array([confounds[rows].var(axis=0) for rows in stretches])
+    in_turn = np.arange(confounds.shape[1]) % len(stretches)
+    return np.where(
+        energy[in_turn, np.arange(len(in_turn))] > 0.01 * energy.max(axis=0), in_turn, energy.argmax(axis=0)
+    )
 
 
 def cleaning_operator(

@@ -44,7 +44,7 @@ def run_span(series: Series, wanted: int) -> Array:
     """
     size, (volumes, voxels) = wanted + OVERSAMPLING, series.data.shape
     least = NEGLIGIBLE * series.fluctuation * voxels / volumes
-    search = leading_span(series.sample(SAMPLED_VOXELS), size)
+    search = leading_span(_sample_by_variance(series), size)
     basis, images = search[:0], search[:0]
     for _ in range(MAX_PASSES):
         basis = np.vstack([basis, search])
@@ -57,6 +57,21 @@ def run_span(series: Series, wanted: int) -> Array:
             break
         search = _orthonormal(np.vstack([basis, residuals]))[len(basis) :]
     return _orthonormal(products[::-1])
+
+
+def _sample_by_variance(series: Series) -> Array:
+    """Voxels drawn the more often the more they vary, so that no strong source is too small to be among them.
+
+    Each is weighted by how seldom it is drawn, which keeps the sample's covariance that of the run.
+    """
+    baseline = series.baseline
+    variance = np.square(baseline.sd * baseline.gain, dtype=np.float64)
+    chances = variance / variance.sum() + baseline.covered / baseline.covered.sum()
+    chances = np.minimum(chances * SAMPLED_VOXELS / 2, 1)
+    chosen = np.flatnonzero(np.diff(np.floor(np.cumsum(chances)), prepend=0))
+    sample = series.columns(chosen)
+    sample *= (chances[chosen] ** -0.5).astype(np.float32)
+    return sample
 
 
 def _error(values: Array, residuals: Array, noise: float) -> float:

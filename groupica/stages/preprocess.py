@@ -63,7 +63,9 @@ class Series:
     def sample(self, voxels: int) -> Array:
         """(T, about that many): covered voxels from all over the mask, centred like the rest."""
         covered = np.flatnonzero(self.baseline.covered)
-        chosen = covered[:: max(1, len(covered) // voxels)]
+        return self.columns(covered[:: max(1, len(covered) // voxels)])
+
+    def columns(self, chosen: Array) -> Array:
         sample = np.empty((self.data.shape[0], len(chosen)), np.float32)
         for rows in row_blocks(self.data):
             sample[rows] = self.data[rows].take(chosen, axis=1)

@@ -59,7 +59,7 @@ class Entry:
     def save(
         self, matrices: dict[str, Array] | None = None, blocks: Iterable[Array] | None = None, **arrays: Any
     ) -> None:
-        """`blocks` are int16 arrays, which are written one after another as they come, before the rest."""
+        """`blocks` are int16 arrays, which are written one after another as they come."""
         shapes, checksums = {}, {}
         if blocks is not None:
             checksums[BLOCKS] = self._write(BLOCKS, blocks)

@@ -117,14 +117,16 @@ def _from_table(folder: Path) -> RunValues:
             folder / RUNS,
             sep="\t",
             usecols=["name", *labels, value],
-            dtype=dict.fromkeys(["name", *labels], "category") | {value: float},
+            dtype=dict.fromkeys(["name", *labels], object) | {value: float},
             keep_default_na=False,
             na_values={value: ["n/a"]},
         )
         columns = pd.MultiIndex.from_frame(group[labels]).get_indexer(pd.MultiIndex.from_frame(table[labels]))
     except (ValueError, pd.errors.InvalidIndexError):
         raise altered(folder / RUNS) from None
-    names, known = table["name"].cat, columns >= 0
-    values = np.full((len(names.categories), len(group)), np.nan)
-    values[names.codes.to_numpy()[known], columns[known]] = table[value].to_numpy()[known]
-    return RunValues({name: row for row, name in enumerate(names.categories)}, values)
+    if (columns < 0).any():
+        raise altered(folder / RUNS)
+    rows, names = pd.factorize(table["name"])
+    values = np.full((len(names), len(group)), np.nan)
+    values[rows, columns] = table[value].to_numpy()
+    return RunValues({name: row for row, name in enumerate(names)}, values)

@@ -57,10 +57,8 @@ def concatenate(reduced: ReducedStudy) -> Stack:
 def reduction_memory(model: Model, sizes: Sizes) -> Need:
     settings, size = model.settings, sizes.subject_components
     needed = loading_memory(sizes) + size * sizes.row
-    has_rule = Sizing(model, sizes.voxels, sizes.order).has_rule or not isinstance(
-        settings.group_pca.n_components, int
-    )
-    if is_long(sizes.volumes, size) and not has_rule:
+    order = sizes.order if model.maps_are_given or isinstance(settings.group_pca.n_components, int) else None
+    if is_long(sizes.volumes, size) and not Sizing(model, sizes.voxels, order).has_rule:
         needed += (size + OVERSAMPLING) * sizes.row
     elif sizes.volumes > LONGEST_MATRIX:
         needed += DENSE * sizes.volumes**2

@@ -47,6 +47,14 @@ def test_sources_that_barely_stand_above_the_noise_are_kept_as_well_as_by_the_ex
     assert (quick / exact).min() > 0.97
 
 
+def test_a_strong_source_is_found_though_evenly_spaced_voxels_would_miss_it():
+    rng = np.random.default_rng(0)
+    data, course = rng.standard_normal((VOLUMES, 36_000), np.float32), rng.standard_normal(VOLUMES)
+    data[:, (601 + np.arange(3) + 60 * np.arange(9)[:, None]).ravel()] += 3 * course[:, None]
+    axes = temporal_axes(preprocess(data), most=10)
+    assert abs(np.corrcoef(axes.vectors[:, 0], course)[0, 1]) > 0.99
+
+
 def test_the_mean_image_does_not_swamp_a_long_runs_fluctuations(planted):
     anatomy = np.random.default_rng(1).uniform(100, 1000, VOXELS).astype("f4")
     series = preprocess(planted + anatomy, normalize="timepoint_mean")
@@ -80,6 +88,14 @@ def test_a_long_run_is_cleaned_and_its_rank_counted_as_by_the_whole_matrix(monke
     monkeypatch.setattr(clean, "LONGEST_MATRIX", 450)
     np.testing.assert_allclose(preprocess(data, operator).data, expected, atol=1e-4)
     assert operator.rank() == pytest.approx(rank, rel=0.01)
+
+
+def test_spikes_count_against_a_long_runs_rank_wherever_they_are(monkeypatch):
+    spikes = np.eye(800)[:, np.random.default_rng(0).choice(800, 60, replace=False)]
+    operator = cleaning_operator(np.arange(800), confounds=spikes, high_pass=0.01, low_pass=0.08, tr=2)
+    rank = operator.rank()
+    monkeypatch.setattr(clean, "LONGEST_MATRIX", 400)
+    assert operator.rank() == pytest.approx(rank, rel=0.02)
 
 
 def test_the_expectations_of_bayes_are_the_traces_that_define_them():

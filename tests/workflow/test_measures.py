@@ -44,6 +44,16 @@ def test_every_measure_is_as_its_tables_say_without_reading_them(simulated, monk
         results.connectivity_array("spectra")
 
 
+def test_every_measure_is_the_same_from_its_table_alone(simulated, tmp_path):
+    results = groupica.load(
+        shutil.copytree(
+            simulated.path, tmp_path / "copy", ignore=shutil.ignore_patterns("cache", run_values.INDEX)
+        )
+    )
+    for name in results.fit["measures"]:
+        np.testing.assert_allclose(results.features(name), simulated.features(name), rtol=1e-6, err_msg=name)
+
+
 def test_a_released_folder_gives_the_same_shapes():
     results = groupica.load(ROOT / "tests/promises/format1")
     for name in results.fit["measures"]:

@@ -5,7 +5,6 @@ a copy is kept, so the results never depend on the disk or on what was run befor
 """
 
 import shutil
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -49,12 +48,18 @@ def round_run(data: Matrix, cleaned: Cleaned, copy: Entry | None) -> None:
     for rows in row_blocks(data):
         np.maximum(steps, np.abs(data[rows]).max(axis=0), out=steps)
     steps /= LEVELS
-    rounded = _rounded_rows(data, steps)
+    steps[steps < np.finfo(np.float32).tiny] = 0  # dividing by such a step would overflow
+    inverse = reciprocal(steps)
+    for rows in row_blocks(data):
+        part = data[rows]
+        part *= inverse
+        np.rint(part, out=part)
+        data[rows] = part
     if copy:
-        copy.save({"voxels": np.array([cleaned.mean, cleaned.sd, steps])}, rounded, rank=cleaned.rank)
-        return
-    for _ in rounded:
-        pass
+        levels = (data[rows].astype(np.int16) for rows in row_blocks(data))
+        copy.save({"voxels": np.array([cleaned.mean, cleaned.sd, steps])}, levels, rank=cleaned.rank)
+    for rows in row_blocks(data):
+        data[rows] *= steps
 
 
 def read_copy(copy: Entry, data: Matrix) -> Cleaned:
@@ -63,14 +68,3 @@ def read_copy(copy: Entry, data: Matrix) -> Cleaned:
     for rows, levels in zip(blocks, copy.blocks(shapes), strict=True):
         data[rows] = levels * steps
     return Cleaned(mean, sd, copy.load().get("rank"))
-
-
-def _rounded_rows(data: Matrix, steps: Array) -> Iterator[Array]:
-    inverse = reciprocal(steps)
-    for rows in row_blocks(data):
-        part = data[rows]
-        part *= inverse
-        np.rint(part, out=part)
-        yield part.astype(np.int16)
-        part *= steps
-        data[rows] = part

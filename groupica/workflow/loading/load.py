@@ -35,11 +35,20 @@ class Loader:
     memory: float  # a run larger than this goes through disk
     cache: Cache | None = None  # where copies of cleaned runs are looked for
     keeps_copies: bool = False
+    drops_copies: bool = False  # those of earlier jobs are then superseded
 
     @classmethod
     def of(cls, job: Job, space: Space) -> "Loader":
         cache, plan = job.cache, job.plan
-        return cls(space, job.settings.preprocess, cache.scratch, plan.run_memory, cache, plan.copies > 0)
+        return cls(
+            space,
+            job.settings.preprocess,
+            cache.scratch,
+            plan.run_memory,
+            cache,
+            plan.copies > 0,
+            job.settings.compute.copies == 0,
+        )
 
     @property
     def key(self) -> object:
@@ -51,7 +60,9 @@ class Loader:
     def copy_of(self, member: StudyMember) -> Entry | None:
         if self.cache is None:
             return None
-        return self.cache.entry(COPIES, member.name, member.image_key, member.cleaning_key, self.key)
+        return self.cache.entry(
+            COPIES, member.name, member.image_key, member.cleaning_key, self.key, self.drops_copies
+        )
 
     @contextmanager
     def series(self, member: StudyMember) -> Iterator[tuple[Series, int | None]]:
