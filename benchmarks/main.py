@@ -44,7 +44,9 @@ def whole_study(folder, study, decomposing):
     process("-m", "benchmarks.nilearn_tfce", study, folder / "ours", folder / "theirs", MAPS_TIMED)
     testing = json.loads((folder / "theirs/tfce.json").read_text())
     theirs = Timing(decomposing.seconds + testing["seconds"] * testing["maps"] / MAPS_TIMED)
-    notes = f"{ours}; nilearn's TFCE is scaled from {MAPS_TIMED} of {testing['maps']} maps"
+    notes = (
+        f"{ours}; nilearn's TFCE is scaled from 200 permutations of {MAPS_TIMED} of {testing['maps']} maps"
+    )
     return faster(
         "The whole study: the defaults, and 1,000 TFCE permutations", ours, "nilearn", theirs, notes
     )

@@ -76,16 +76,18 @@ def floor(study):
     return process("-m", "benchmarks.floor", study)
 
 
+def shown(timing):
+    return f"{timing.seconds:,.0f}" if timing.seconds >= 100 else f"{timing.seconds:.3g}"
+
+
 def faster(case, ours, peer, theirs, notes=""):
     ratio = theirs.seconds / ours.seconds
-    return f"{case} | {ours.seconds:.3g} | {peer} | {theirs.seconds:.3g} | {ratio:.1f}x faster | {notes}"
+    return f"{case} | {shown(ours)} | {peer} | {shown(theirs)} | {ratio:.1f}x faster | {notes}"
 
 
 def slower(case, ours, reference, theirs, notes=""):
     ratio = ours.seconds / theirs.seconds
-    return (
-        f"{case} | {ours.seconds:.3g} | {reference} | {theirs.seconds:.3g} | {ratio:.2f}x its time | {notes}"
-    )
+    return f"{case} | {shown(ours)} | {reference} | {shown(theirs)} | {ratio:.2f}x its time | {notes}"
 
 
 def report(suite):
