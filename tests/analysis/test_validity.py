@@ -1,4 +1,4 @@
-"""A quick, seeded form of each case in benchmarks/validity, whose full table is in docs/benchmarks.md."""
+"""A quick, seeded form of each case in benchmarks/validity, whose full table is in docs/accuracy.md."""
 
 import nibabel as nib
 import numpy as np
