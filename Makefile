@@ -8,7 +8,9 @@ demo: $(DEMO)/installed
 	test -f data/demo/dataset_description.json || $(DEMO)/bin/groupica simulate data/demo --states --effect 0.8
 	$(DEMO)/bin/groupica run data/demo.yaml
 
+# Many tests start a process, and where Python keeps no bytecode each would compile the package again.
 test: $(DEV)/installed
+	$(DEV)/bin/python -m compileall -q groupica
 	$(DEV)/bin/pytest -q -n 2
 
 lint: $(DEV)/installed
