@@ -10,6 +10,7 @@ from functools import cached_property
 from io import BytesIO
 from math import prod
 from pathlib import Path
+from threading import Lock
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +24,8 @@ from groupica.linalg import Array
 
 COPIES = "cleaned"  # this stage is shared, whatever the prefix
 BLOCKS = "blocks.i16"
+# numpy reads a header with `ast`, which in some Pythons fails now and then if two threads are in it.
+_PARSING = Lock()
 OWN_FILE = re.compile(r"(?P<slot>.+)\.(?P<key>[0-9a-f]{24})\.(npz|\w+\.(f32|i16))")
 
 
@@ -91,7 +94,7 @@ class Entry:
 
     def load(self, *names: str) -> dict[str, Any]:
         """The named arrays, or all; one of no dimensions comes back as a Python value."""
-        with self._path().open("rb") as stream, np.load(stream) as stored:
+        with self._path().open("rb") as stream, _PARSING, np.load(stream) as stored:
             arrays = {name: stored[name] for name in names or set(stored) - {"contents"}}
         return {name: array if array.ndim else array.item() for name, array in arrays.items()}
 
