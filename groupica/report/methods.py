@@ -11,6 +11,7 @@ from groupica.stages.back_reconstruct import METHODS
 from groupica.store.stored_results import StoredResults
 from groupica.workflow.analyses import ANALYSES
 from groupica.workflow.loading.group_mask import has_background
+from groupica.workflow.model import describe_runs
 from groupica.workflow.models import MODELS
 from groupica.workflow.procedure import read_procedure
 from groupica.workflow.sorting.components import describe_networks
@@ -40,13 +41,9 @@ def methods(results: StoredResults) -> tuple[str, list[str]]:
 
 def _data(results: StoredResults) -> Iterator[str]:
     used, record = results.used_runs, results.record
-    timed = used["tr"].dropna()
-    tr = f", at a TR of {value_range(timed)} s" if len(timed) else ""
     yield (
         f"Group independent component analysis (ICA) was run with groupica {results.version} on "
-        f"{counted(len(used), 'run')} "
-        f"of {counted(used['sub'].nunique(), 'subject')}, with {value_range(used['volumes'])} volumes "
-        f"used per run{tr}."
+        f"{describe_runs(results)}."
     )
     excluded = len(results.runs) - len(used)
     if excluded:

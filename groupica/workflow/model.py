@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from groupica.compute.memory import Need, Sizes
-from groupica.errors import GroupICAError
+from groupica.errors import GroupICAError, counted, value_range
 from groupica.images.space import Space
 from groupica.inputs.study import Study
 from groupica.sections.stages import Stages
@@ -135,3 +135,14 @@ class Model(ABC):
     @abstractmethod
     def describe(cls, results: StoredResults) -> Iterator[str]:
         """Sentences for the methods paragraph."""
+
+
+def describe_runs(results: StoredResults) -> str:
+    """For the methods: such as "8 runs of 4 subjects, with 150 volumes used per run, at a TR of 2 s"."""
+    used = results.used_runs
+    text = f"{counted(len(used), 'run')} of {counted(used['sub'].nunique(), 'subject')}"
+    text += f", with {value_range(used['volumes'])} volumes used per run"
+    timed = used["tr"].dropna()
+    if len(timed):
+        text += f", at a TR of {value_range(timed)} s"
+    return text

@@ -8,7 +8,7 @@ import numpy as np
 
 from groupica.compute.graphs import each
 from groupica.compute.progress import stage
-from groupica.errors import GroupICAError, Problems, value_range
+from groupica.errors import GroupICAError, Problems
 from groupica.images.headers import open_scan
 from groupica.images.space import Space
 from groupica.inputs.other_tools.finished import brain_under, read_finished, survey_finished
@@ -25,6 +25,7 @@ from groupica.store.output import Output
 from groupica.store.stored_results import StoredResults
 from groupica.workflow.back_reconstruct import FittedStudy, back_reconstruct
 from groupica.workflow.job import Job
+from groupica.workflow.model import describe_runs
 from groupica.workflow.models.without_scans import ModelWithoutScans, Quality, record_runs
 from groupica.workflow.records import Decomposition, ReducedRun, ReducedStudy
 from groupica.workflow.run_components import RunComponents, share_seen
@@ -84,13 +85,11 @@ class Imported(ModelWithoutScans):
     @classmethod
     def describe(cls, results: StoredResults) -> Iterator[str]:
         used, record = results.used_runs, results.record
-        timed = used["tr"].dropna()
-        tr = f" at a TR of {value_range(timed)} s" if len(timed) else ""
         yield (
             f"A finished group independent component analysis (ICA) with {record.n_components} components, "
             f"in the layout of {used['tool'].iloc[0]}, was analysed with groupica {results.version}. It had "
-            f"{len(used)} runs of {used['sub'].nunique()} subjects, with {value_range(used['volumes'])} "
-            f"volumes{tr}, in a mask of {record.voxels:,} voxels. Each run's maps and time courses were "
+            f"{describe_runs(results)}, in a mask of {record.voxels:,} voxels. "
+            "Each run's maps and time courses were "
             "taken as they were, and the group's maps were converted to z scores."
         )
 
