@@ -1,8 +1,7 @@
 """What each stage hands to the next. The matrices stay in the cache until a worker reads them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,16 @@ from groupica.stages.subject_pca import Axes, PrincipalComponents
 from groupica.store.cache import Entry
 
 
+class OwnOrders(NamedTuple):
+    """What the rules give for one run. Each is 0 where the setting is no rule."""
+
+    order: int  # N
+    size: int  # L
+
+
+NO_RULES = OwnOrders(0, 0)
+
+
 @dataclass(frozen=True, eq=False)
 class ReducedRun:
     member: StudyMember
@@ -28,7 +37,7 @@ class ReducedRun:
     fluctuation: float
     global_signal: Array
     checksum: str  # of the image
-    own_orders: Array  # what the rules for N and for L give for this run; 0 where there is no rule
+    own_orders: OwnOrders
     unmixing: Array | None = None  # (N, L), where the model itself gives each run's maps
 
     @staticmethod
@@ -38,7 +47,7 @@ class ReducedRun:
         axes: Axes,
         baseline: Baseline,
         checksum: str,
-        own_orders: Sequence[int] = (0, 0),
+        own_orders: OwnOrders = NO_RULES,
         first_share: float = 1,
     ) -> None:
         matrices = {"data": reduced.data, "baseline": np.array([baseline.mean, baseline.sd, baseline.gain])}
@@ -58,6 +67,7 @@ class ReducedRun:
     @classmethod
     def open(cls, member: StudyMember, entry: Entry) -> "ReducedRun":
         facts = entry.load("rank", "first_share", "fluctuation", "global_signal", "checksum", "own_orders")
+        facts["own_orders"] = OwnOrders(*facts["own_orders"].tolist())
         return cls(member, entry, entry.matrix("data").shape[0], **facts)
 
     @property

@@ -23,7 +23,7 @@ from groupica.workflow.job import Job
 from groupica.workflow.loading.group_mask import LoadedStudy, exclude, load_study
 from groupica.workflow.loading.load import DENSE, Loader, loading_memory
 from groupica.workflow.model import Model
-from groupica.workflow.records import Decomposition, ReducedRun, ReducedStudy
+from groupica.workflow.records import NO_RULES, Decomposition, ReducedRun, ReducedStudy
 from groupica.workflow.sizing import Sizing
 
 BadRuns = dict[Run, str]
@@ -115,7 +115,7 @@ def _save_components(
     if rank == 0 or series.fluctuation <= 0:
         raise GroupICAError("nothing is left of it after cleaning.")
     baseline, share = series.baseline, first_share(series)
-    axes, own_orders, weights = None, (0, 0), None
+    axes, own_orders, weights = None, NO_RULES, None
     if sizing.has_rule:
         axes = temporal_axes(series, rank)
         own_orders = sizing.own_orders(member, axes)

@@ -1,6 +1,6 @@
 """How many components to keep: L for each run, and N for the group. Either may be a count or a rule."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,7 @@ from groupica.stages.order import estimate_order, with_even_noise, within_passba
 from groupica.stages.subject_pca import Axes, temporal_axes
 from groupica.workflow.loading.load import Loader, operator_of, rank_after
 from groupica.workflow.model import Model
-from groupica.workflow.records import ReducedRun
+from groupica.workflow.records import OwnOrders, ReducedRun
 
 
 @dataclass(frozen=True)
@@ -45,26 +45,25 @@ class Sizing:
     def has_rule(self) -> bool:
         return self.order is None or self._fixed_size(self.order) is None
 
-    def own_orders(self, member: StudyMember, axes: Axes) -> tuple[int, int]:
-        """What the rules for N and for L give for one run, from all of its axes. It is 0 for no rule."""
+    def own_orders(self, member: StudyMember, axes: Axes) -> OwnOrders:
+        """What the rules for N and for L give for one run, from all of its axes."""
         order, size = 0, 0
         if self.order is None:
             order = self.estimate(member, axes, self.settings.group_pca.n_components)
         if self._fixed_size(1) is None:
             size = self.estimate(member, axes, self.settings.subject_pca.n_components)
-        return order, size
+        return OwnOrders(order, size)
 
-    def size(self, own_orders: Iterable[int]) -> int:
+    def size(self, own: OwnOrders) -> int:
         """L for a run, up to its rank. While N is unknown it is allowed for generously."""
-        own_order, own_size = map(int, own_orders)
-        order = self.order or int(1.25 * own_order) + 2
+        order = self.order or int(1.25 * own.order) + 2
         size = self._fixed_size(order)
-        return max(own_size, order) if size is None else size
+        return max(own.size, order) if size is None else size
 
     def settled(self, runs: Sequence[ReducedRun]) -> "Sizing":
         """With N as the median of the runs' own estimates."""
         rule, size = self.settings.group_pca.n_components, self.settings.subject_pca.n_components
-        order = round(float(np.median([run.own_orders[0] for run in runs])))
+        order = round(float(np.median([run.own_orders.order for run in runs])))
         log.info("The median of the runs' orders by the rule %s is N = %d.", rule, order)
         if isinstance(size, int) and size < order:
             raise GroupICAError(f"The estimated N is {order}, but `subject_pca.n_components` is only {size}.")
