@@ -22,13 +22,14 @@ from groupica.inputs.survey import survey
 from groupica.sections.scans import Reading
 from groupica.sections.stages import Stages
 from groupica.sections.validation import validate
-from groupica.stages.back_reconstruct import shrinks
+from groupica.stages.back_reconstruct import METHODS, shrinks
 from groupica.store.cache import Cache
 from groupica.store.names import component_names
 from groupica.store.stored_results import StoredResults
 from groupica.workflow.budget import make_plan, study_sizes
 from groupica.workflow.estimates import Estimates
 from groupica.workflow.job import Job
+from groupica.workflow.loading.copies import with_copies
 from groupica.workflow.loading.group_mask import load_study
 from groupica.workflow.model import Model
 from groupica.workflow.models import MODELS, model_of
@@ -94,7 +95,10 @@ def survey_given(model: Model, listing: RunListing, reading: Mapping[str, Any]) 
 
 @contextmanager
 def job_for(model: Model, study: Study, cache: Cache) -> Iterator[Job]:
-    plan = make_plan(model, study_sizes(model, study))
+    sizes = study_sizes(model, study)
+    plan = make_plan(model, sizes)
+    if METHODS[str(model.method)].reads_images and not model.maps_are_given:  # or one read is all it takes
+        plan = with_copies(plan, model.settings.compute, study, sizes.voxels, cache.root)
     with scheduled("threads", plan.workers):
         yield Job(model.settings, model.method, cache, plan)
 

@@ -18,6 +18,7 @@ from click.testing import CliRunner
 import groupica
 from groupica import GroupICAError
 from groupica.cli import main
+from groupica.files.disk_matrix import Scratch
 from groupica.images.scans import Scan
 from groupica.store.output import locked
 from groupica.workflow.loading.copies import Cleaned, round_run
@@ -120,11 +121,12 @@ def test_a_study_does_without_copies_where_the_disk_is_short(toy, monkeypatch):
     assert used == pytest.approx(plan.copies, rel=0.1)
 
 
-def test_the_estimator_reads_its_images_once_and_clears_up(toy, tmp_path, reads):
+@pytest.mark.parametrize("method", ["gica", "dual_regression", "bayes"])
+def test_the_estimator_reads_its_images_once_and_clears_up(toy, tmp_path, reads, method):
     images = [toy.file(f"0{i}") for i in range(1, 5)]
-    ica = groupica.GroupICA(4, mask=toy.file("01", "mask.nii.gz"), n_init=1, memory=tmp_path / "kept").fit(
-        images
-    )
+    mask = toy.file("01", "mask.nii.gz")
+    ica = groupica.GroupICA(4, mask=mask, n_init=1, back_reconstruction=method, memory=tmp_path / "kept")
+    ica.fit(images)
     courses, _ = ica.transform(images), ica.subject_maps(images)
     assert len(reads) == 4
     np.testing.assert_allclose(ica.transform(images[::-1])[::-1], courses, atol=1e-5)
@@ -324,7 +326,7 @@ def test_runs_too_large_for_memory_go_through_disk(toy, monkeypatch):
     }
     expected = toy.run("whole", **settings)
     monkeypatch.setattr(
-        Loader, "of", lambda job, space: Loader(space, job.settings.preprocess, job.cache.scratch, 0)
+        Loader, "of", lambda job, space: Loader(space, job.settings.preprocess, Scratch(job.cache.scratch, 0))
     )
     found = toy.run(**settings)
     np.testing.assert_allclose(

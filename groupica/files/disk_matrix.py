@@ -1,9 +1,11 @@
 """A float32 matrix in a file. It reads and writes rather than maps, so it adds nothing to resident memory."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -56,16 +58,45 @@ class DiskMatrix:
             yield from ((4 * (r * width + columns.start), part) for r, part in zip(rows, values, strict=True))
 
 
-@contextmanager
-def scratch_matrix(shape: tuple[int, int], folder: Path, memory: float) -> Iterator[Matrix]:
-    """Room for a matrix: in memory if it fits in `memory` bytes, else in a temporary file."""
-    if 4 * shape[0] * shape[1] <= memory:
-        yield np.empty(shape, np.float32)
-        return
-    folder.mkdir(parents=True, exist_ok=True)
-    path = partial_name(folder / "scratch")
-    try:
-        path.touch()
-        yield DiskMatrix(path, shape)
-    finally:
-        path.unlink(missing_ok=True)
+class Scratch:
+    """Room for one matrix after another: in memory if it fits in `memory` bytes, else in a temporary file.
+
+    Each takes over the memory of an earlier one, as the system is slow to hand out fresh pages.
+    """
+
+    def __init__(self, folder: Path, memory: float) -> None:
+        self.folder, self.memory = folder, memory
+        self._unused: SimpleQueue[Array] = SimpleQueue()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scratch, (self.folder, self.memory)
+
+    def matrix(self, shape: tuple[int, int]) -> AbstractContextManager[Matrix]:
+        """Its values are arbitrary at first, and again once the context is left."""
+        if 4 * prod(shape) <= self.memory:
+            return self._in_memory(shape)
+        return self._on_disk(shape)
+
+    @contextmanager
+    def _in_memory(self, shape: tuple[int, int]) -> Iterator[Matrix]:
+        size, room = prod(shape), np.empty(0, np.float32)
+        with suppress(Empty):
+            room = self._unused.get_nowait()
+        if room.size < size:
+            room = np.empty(size, np.float32)
+        yield room[:size].reshape(shape)
+        self._unused.put(room)
+
+    @contextmanager
+    def _on_disk(self, shape: tuple[int, int]) -> Iterator[Matrix]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        path = partial_name(self.folder / "scratch")
+        try:
+            path.touch()
+            yield DiskMatrix(path, shape)
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def scratch_matrix(shape: tuple[int, int], folder: Path, memory: float) -> AbstractContextManager[Matrix]:
+    return Scratch(folder, memory).matrix(shape)

@@ -57,5 +57,6 @@ def unweighted(rows: Array, weights: Array) -> Array:
     """Takes combinations of a weighted run's volumes back to the data's units, centred as they were."""
     inverse = reciprocal(weights)
     restored = rows * inverse
-    restored -= mix(inner(rows, inverse[None]) / inverse.sum(dtype=np.float64), inverse[None])
+    shares = inner(rows, inverse[None]) / inverse.sum(dtype=np.float64)
+    restored -= shares.astype(np.float32) * inverse
     return restored

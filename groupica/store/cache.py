@@ -22,7 +22,6 @@ from groupica.files.disk_matrix import DiskMatrix
 from groupica.files.keys import file_checksum, key_of
 from groupica.linalg import Array
 
-COPIES = "cleaned"  # this stage is shared, whatever the prefix
 BLOCKS = "blocks.i16"
 # numpy reads a header with `ast`, which in some Pythons fails now and then if two threads are in it.
 _PARSING = Lock()
@@ -132,9 +131,12 @@ class Cache:
     def scratch(self) -> Path:
         return self.root / "scratch"
 
-    def entry(self, stage: str, slot: str, *key_parts: Any) -> Entry:
-        """`slot` names what the entry is of, such as a run; a new key for a slot supersedes the old."""
-        folder = stage if stage == COPIES else self.prefix + stage
+    def entry(self, stage: str, slot: str, *key_parts: Any, shared: bool = False) -> Entry:
+        """`slot` names what the entry is of, such as a run; a new key for a slot supersedes the old.
+
+        A `shared` entry is the same whatever the cache's prefix.
+        """
+        folder = stage if shared else self.prefix + stage
         entry = Entry(self.root / folder, slot[:150], key_of(__version__, stage, slot, *key_parts))
         if self.earlier:
             earlier = replace(entry, folder=self.earlier / entry.folder.name)

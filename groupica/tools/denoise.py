@@ -17,7 +17,7 @@ from groupica.compute.scheduling import scheduled
 from groupica.config import read_config
 from groupica.errors import GroupICAError, Problems, listing
 from groupica.files.disk import write_json
-from groupica.files.disk_matrix import scratch_matrix
+from groupica.files.disk_matrix import Scratch, scratch_matrix
 from groupica.files.keys import key_of
 from groupica.files.table_writer import read_matrix
 from groupica.images.unpacked import unpack, unpacked, volumes_of
@@ -139,8 +139,8 @@ class _Refit:
     @classmethod
     def of(cls, results: Results, settings: Preprocess, memory: float) -> "_Refit":
         kept = settings.model_dump(include={"drop_volumes", "fd_threshold", "smoothing_fwhm"})
-        scratch = Cache(results.path / names.CACHE).scratch
-        loader = Loader(results.space, Preprocess(confounds=[], **kept), scratch, memory)
+        scratch = Scratch(Cache(results.path / names.CACHE).scratch, memory)
+        loader = Loader(results.space, Preprocess(confounds=[], **kept), scratch)
         return cls(settings, loader, Group.of(results.group_matrix("components")).filters)
 
     def timecourses(self, member: StudyMember, stored: Path) -> Array:
@@ -164,7 +164,8 @@ def _write(
     tr = member.tr
     if not tr and image.suffix != ".gz":  # a series on a surface has to state one
         tr = 1.0
-    with scratch_matrix((scan.n_volumes, scan.grid.size), refit.loader.scratch, refit.loader.memory) as data:
+    scratch = refit.loader.scratch  # its memory stays the size of a masked run
+    with scratch_matrix((scan.n_volumes, scan.grid.size), scratch.folder, scratch.memory) as data:
         unpack(scan, data)
         held = replace(member.keeping(used), scan=unpacked(scan, data, range(scan.n_volumes)))
         courses = refit.timecourses(held, results.path / row["timecourses"])

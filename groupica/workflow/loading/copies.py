@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from groupica.compute.memory import Plan
-from groupica.inputs.study import Study
+from groupica.inputs.study import Study, StudyMember
 from groupica.linalg import Array, Matrix, reciprocal, row_blocks
 from groupica.sections.stages import Compute
-from groupica.store.cache import Entry
+from groupica.store.cache import Cache, Entry
+from groupica.workflow.job import Job
 
 LEVELS = np.iinfo(np.int16).max
 MOST_BYTES = 100e9  # by default, as a quota may be far below what the disk shows as free
@@ -28,6 +29,23 @@ class Cleaned:
     mean: Array
     sd: Array
     rank: int | None  # that cleaning left
+
+
+@dataclass(frozen=True)
+class Copies:
+    """Where a job looks for copies, and what it does about them."""
+
+    cache: Cache
+    are_kept: bool  # or only those of earlier jobs are read
+    are_refused: bool  # those of earlier jobs are then superseded
+
+    @classmethod
+    def of(cls, job: Job) -> "Copies":
+        return cls(job.cache, job.plan.copies > 0, job.settings.compute.copies == 0)
+
+    def entry(self, member: StudyMember, cleaning: object) -> Entry:
+        key = member.image_key, member.cleaning_key, cleaning, self.are_refused
+        return self.cache.entry("cleaned", member.name, *key, shared=True)
 
 
 def with_copies(plan: Plan, settings: Compute, study: Study, voxels: int, folder: Path) -> Plan:

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from groupica.compute.memory import Sizes
 from groupica.errors import GroupICAError
-from groupica.files.disk_matrix import scratch_matrix
+from groupica.files.disk_matrix import Scratch
 from groupica.images.space import Space
 from groupica.inputs.study import StudyMember
 from groupica.inputs.used_volumes import UsedVolumes
@@ -20,9 +19,9 @@ from groupica.stages.long_runs import SAMPLED_VOXELS
 from groupica.stages.preprocess import Series, clean_voxels, normalized
 from groupica.stages.screening.spikes import spiked_volume, spiked_voxel
 from groupica.stages.screening.steady_state import LOOKED_AT, unsettled_volumes
-from groupica.store.cache import COPIES, Cache, Entry
+from groupica.store.cache import Entry
 from groupica.workflow.job import Job
-from groupica.workflow.loading.copies import Cleaned, read_copy, round_run
+from groupica.workflow.loading.copies import Cleaned, Copies, read_copy, round_run
 
 DENSE = 50  # bytes for each pair of volumes, to make a (T, T) matrix and solve it
 
@@ -31,24 +30,13 @@ DENSE = 50  # bytes for each pair of volumes, to make a (T, T) matrix and solve 
 class Loader:
     space: Space
     settings: Preprocess
-    scratch: Path
-    memory: float  # a run larger than this goes through disk
-    cache: Cache | None = None  # where copies of cleaned runs are looked for
-    keeps_copies: bool = False
-    drops_copies: bool = False  # those of earlier jobs are then superseded
+    scratch: Scratch
+    copies: Copies | None = None
 
     @classmethod
     def of(cls, job: Job, space: Space) -> "Loader":
-        cache, plan = job.cache, job.plan
-        return cls(
-            space,
-            job.settings.preprocess,
-            cache.scratch,
-            plan.run_memory,
-            cache,
-            plan.copies > 0,
-            job.settings.compute.copies == 0,
-        )
+        scratch = Scratch(job.cache.scratch, job.plan.run_memory)
+        return cls(space, job.settings.preprocess, scratch, Copies.of(job))
 
     @property
     def key(self) -> object:
@@ -58,22 +46,18 @@ class Loader:
         return self.space.identity, cleaning | {"detrend": _detrends(settings)}
 
     def copy_of(self, member: StudyMember) -> Entry | None:
-        if self.cache is None:
-            return None
-        return self.cache.entry(
-            COPIES, member.name, member.image_key, member.cleaning_key, self.key, self.drops_copies
-        )
+        return self.copies.entry(member, self.key) if self.copies else None
 
     @contextmanager
     def series(self, member: StudyMember) -> Iterator[tuple[Series, int | None]]:
-        """The run, and the rank that cleaning left it if it was cleaned."""
+        """The run, and the rank that cleaning left it if it was cleaned. It lasts as long as the context."""
         copy, stored = self.copy_of(member), member.used.stored
-        with scratch_matrix((len(stored), self.space.size), self.scratch, self.memory) as data:
+        with self.scratch.matrix((len(stored), self.space.size)) as data:
             if copy and copy.is_whole():
                 cleaned = read_copy(copy, data)
             else:
                 cleaned = self._read_image(member, data)
-                round_run(data, cleaned, copy if self.keeps_copies else None)
+                round_run(data, cleaned, copy if self.copies and self.copies.are_kept else None)
             series = normalized(data, cleaned.mean, cleaned.sd, self.settings.normalize)
             self._refuse_spiked_voxels(series, stored)
             yield series, cleaned.rank and rank_after(cleaned.rank, self.settings)
