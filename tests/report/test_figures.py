@@ -20,6 +20,8 @@ from groupica.figures.brain import Component, canvas_for, group_maps, thresholds
 from groupica.figures.matrix import MatrixLayout
 from groupica.figures.sheet import Sheet
 from groupica.figures.style import SETTINGS, colour_map
+from groupica.figures.tested import tables
+from groupica.figures.tested.values import findings
 from groupica.tools.figures import write_figures
 from groupica.workflow.analyses import all_figures
 from tests.helpers import (
@@ -224,6 +226,47 @@ def test_each_model_has_its_own_figures(empty):
     with pytest.raises(groupica.GroupICAError, match="Did you mean 'ages'"):
         results.plot("connectogram", model="age")
     assert ">age (n = 4)<" in (write_figures(results, "svg") / "statistics/ages/effects.svg").read_text()
+
+
+def test_the_values_behind_a_test_are_those_of_the_subjects_in_it(empty):
+    """sub-01's second run is too short for a spectrum, sub-02 has a run more, and sub-10 never came back."""
+    people = "participant_id\tgroup\treturned\n"
+    for i in range(1, 11):
+        people += f"sub-{i:02}\t{'ab'[i % 2]}\t{'no' if i == 10 else 'yes'}\n"
+        empty.add(f"sub-{i:02}_ses-1_task-rest_run-1", i)
+        if i < 10:
+            empty.add(f"sub-{i:02}_ses-2_task-rest_run-1", 20 + i, volumes=20 if i == 1 else 60)
+    empty.add("sub-02_ses-1_task-rest_run-2", 40)
+    (empty.fill(0).root / "participants.tsv").write_text(people)
+    models = [
+        {"name": "paired", "formula": "ses"},
+        {"name": "groups", "formula": "group * ses", "test": ["group"], "subset": {"returned": "yes"}},
+    ]
+    shared = {"features": ["spectra"], "permutations": 0}
+    results = empty.run(analysis={"statistics": [model | shared for model in models]})
+    for model in ("paired", "groups"):
+        for finding in findings(
+            results, "spectra", model, tables.tests_of(results, "spectra", model).head(3)
+        ):
+            first, second = (rows["value"] for rows in finding.groups().values())
+            assert finding.values["sub"].nunique() == finding.test["n"] == 8
+            assert second.mean() - first.mean() == pytest.approx(finding.test["effect"], abs=1e-6)
+
+
+def test_groups_that_share_one_session_are_shown_at_it(empty):
+    people = "participant_id\tgroup\n"
+    for i in range(1, 9):
+        people += f"sub-{i:02}\t{'ab'[i % 2]}\n"
+        for session in range(1, 2 + i % 2):
+            empty.add(f"sub-{i:02}_ses-{session}_task-rest", 10 * session + i)
+    (empty.fill(0).root / "participants.tsv").write_text(people)
+    results = empty.run(
+        analysis={"statistics": {"formula": "group + ses", "test": ["group"], "permutations": 0}}
+    )
+    (finding,) = findings(results, "fnc", "", tables.tests_of(results, "fnc", "").head(1))
+    first, second = (rows["value"] for rows in finding.groups().values())
+    assert "at ses 1" in finding.test["contrast"]
+    assert second.mean() - first.mean() == pytest.approx(finding.test["effect"], abs=1e-6)
 
 
 def test_effects_of_the_first_release_come_from_its_model_matrix():

@@ -9,6 +9,7 @@ from groupica.figures.tested.tables import Row, by_contrast, describe_test, test
 from groupica.store.stored_results import ENTITY_COLUMNS, StoredResults
 
 CLUSTER_UNIT = "mean in the cluster"
+USED = "is used"  # a column that no variable can be called
 UNITS = {  # by a table's `measure`, or else by the name of its last column
     "z": "Fisher z",
     "log_power": "log10 share of the power",
@@ -76,12 +77,12 @@ def findings(results: StoredResults, feature: str, model: str, tests: Any) -> li
 
 
 def _units(results: StoredResults, model: str, test: Row, runs: Any) -> tuple[Any, list[str], list[str]]:
-    """The runs averaged as the model averages them, and which of the variables are factors and numbers."""
-    table, variables = _covariates(results, model), re.findall(r"\w+", test["term"])
-    about = results.model(model)
+    """The runs averaged as the test averages them, and which of the variables are factors and numbers."""
+    table, about = _covariates(results, model), results.model(model)
+    variables, unused = re.findall(r"\w+", test["term"]), []
     for contrast in about.get("contrasts", ()):
         if (contrast["term"], contrast["contrast"]) == (test["term"], test["contrast"]):
-            variables = contrast["variables"]
+            variables, unused = contrast["variables"], contrast.get("unused_runs", [])
     variables = [name for name in dict.fromkeys(variables) if name in table]
     formula = about["formula"].replace(" ", "")
     numbers = [
@@ -90,12 +91,29 @@ def _units(results: StoredResults, model: str, test: Row, runs: Any) -> tuple[An
         if table[name].dtype.kind in "fi" and table[name].nunique() > 2 and f"C({name})" not in formula
     ]
     factors = [name for name in variables if name not in numbers]
-    table = table[["name", "sub", *variables]].join(runs, on="name", how="inner")
+    # A measure of the runs, such as motion, is averaged with them.
+    measured = about.get("measured", results.runs)
+    designed = [name for name in table if name in re.findall(r"\w+", formula) and name not in measured]
+    keys = ["sub", *(name for name in variables if name in factors or name not in measured)]
+    table = table[list(dict.fromkeys(["name", "sub", *variables, *designed]))]
+    table = table.join(runs, on="name", how="inner")
     if table["sub"].nunique() == 1:  # one subject is tested across runs
         table = table.assign(sub=table["name"])
-    # A measure of the runs, such as motion, is averaged with them.
-    keys = [name for name in variables if name in factors or name not in about.get("measured", results.runs)]
-    return table.groupby(["sub", *keys], as_index=False).mean(numeric_only=True), factors, numbers
+    table[USED] = ~table["name"].isin(unused)
+    cells = table.groupby(list(dict.fromkeys([*keys, *designed])), as_index=False).mean(numeric_only=True)
+    return _tested_means(cells, keys, list(runs)), factors, numbers
+
+
+def _tested_means(cells: Any, keys: list[str], features: list[int]) -> Any:
+    """Means by `keys` of the subjects who were tested. A cell is runs that the formula does not tell apart.
+
+    A session that the test passes over is still shown by itself, but is not averaged with one that it uses.
+    """
+    used = cells[USED] > 0
+    tested = cells.loc[used, features].notna().groupby(cells["sub"]).all()
+    cells[features] = cells[features].where(tested.reindex(cells["sub"], fill_value=False).to_numpy())
+    stands_alone = cells.groupby(keys)[[USED]].transform("max")[USED] == 0
+    return cells[used | stands_alone].groupby(keys, as_index=False).mean(numeric_only=True)
 
 
 @kept

@@ -157,7 +157,12 @@ class Statistics(Analysis):
                     ways.add(f"sign flips, a {settings.blocks} at a time," if test.related else "sign flips")
         features = list(dict.fromkeys(settings.features))
         contrasts = [
-            {**heading(own), "variables": own.variables, "description": describe_test(own, model.unit)}
+            {
+                **heading(own),
+                "variables": own.variables,
+                "description": describe_test(own, model.unit),
+                "unused_runs": model.covariates["name"][~own.summary.weights.any(axis=0)].tolist(),
+            }
             for own in comparisons
         ]
         return settings.model_dump(exclude={"atlas"}) | {
