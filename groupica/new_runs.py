@@ -98,7 +98,7 @@ def job_for(model: Model, study: Study, cache: Cache) -> Iterator[Job]:
     sizes = study_sizes(model, study)
     plan = make_plan(model, sizes)
     if METHODS[str(model.method)].reads_images and not model.maps_are_given:  # or one read is all it takes
-        plan = with_copies(plan, model.settings.compute, study, sizes.voxels, cache.root)
+        plan = with_copies(plan, model.settings.compute, study, sizes.voxels, cache)
     with scheduled("threads", plan.workers):
         yield Job(model.settings, model.method, cache, plan)
 

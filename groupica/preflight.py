@@ -9,11 +9,13 @@ from typing import Any
 from groupica.compute.memory import FORMULAS, LIBRARIES, PLOTTING, SCIPY, Need, Plan, Sizes, in_units
 from groupica.config import Config
 from groupica.errors import GroupICAError, Problems
+from groupica.files.disk import nearest_existing
 from groupica.images.headers import open_scan
 from groupica.inputs.references.atlases import atlas_memory, volume_memory
 from groupica.inputs.study import Study
 from groupica.inputs.survey import find_runs, survey
 from groupica.store import names
+from groupica.store.cache import Cache
 from groupica.store.ledger import Ledger, read_ledger
 from groupica.store.output import refuse_foreign
 from groupica.workflow import index
@@ -83,9 +85,8 @@ def preflight(config: Config, client: Any = None) -> Checked:
         plan = make_plan(model, sizes, later, client, _first_needs(config, sizes))
         checked.plan = replace(plan, disk=plan.disk + disk)
         _check_disk(config.output, checked.plan.disk)
-        checked.plan = with_copies(
-            checked.plan, config.compute, study, sizes.voxels, _existing(config.output)
-        )
+        cache = Cache(config.output / names.CACHE)
+        checked.plan = with_copies(checked.plan, config.compute, study, sizes.voxels, cache)
     return checked
 
 
@@ -110,12 +111,8 @@ def _survey(config: Config, model: Model, problems: Problems) -> Study | None:
     return study
 
 
-def _existing(path: Path) -> Path:
-    return next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
-
-
 def _check_output(config: Config) -> Ledger:
-    output, nearest = config.output.resolve(), _existing(config.output)
+    output, nearest = config.output.resolve(), nearest_existing(config.output)
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise GroupICAError(f"`output`: {nearest} is not a folder that you can write to.")
     for key, folder in (("bids", config.input.bids), ("raw", config.input.raw)):
@@ -162,7 +159,7 @@ def _check_files(config: Config, model: Model, study: Study, ledger: Ledger) -> 
 
 
 def _check_disk(output: Path, needed: float) -> None:
-    free = shutil.disk_usage(_existing(output)).free
+    free = shutil.disk_usage(nearest_existing(output)).free
     if needed > free and needed > free + sum(path.lstat().st_size for path in output.rglob("*")):
         raise GroupICAError(
             f"`output`: the results and the cache need {in_units(needed)}; {in_units(free)} is free there."

@@ -19,6 +19,7 @@ import groupica
 from groupica import GroupICAError
 from groupica.cli import main
 from groupica.files.disk_matrix import Scratch
+from groupica.images import scans
 from groupica.images.scans import Scan
 from groupica.store.output import locked
 from groupica.workflow.loading.copies import Cleaned, round_run
@@ -119,6 +120,35 @@ def test_a_study_does_without_copies_where_the_disk_is_short(toy, monkeypatch):
     results = groupica.run(config | {"compute": {"copies": "1GB"}, "output": toy.root.parent / "o"})
     used = sum(path.stat().st_size for path in results.path.glob("cache/cleaned/*"))
     assert used == pytest.approx(plan.copies, rel=0.1)
+
+
+def test_copies_count_as_room_for_themselves_and_give_way_before_the_work(toy, monkeypatch, reads):
+    copies = toy.run().path / "cache/cleaned"
+    plan = groupica.check(toy.config()).plan
+    free = plan.disk + plan.copies / 2
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free))
+    assert groupica.check(toy.config()).plan.copies == plan.copies
+    toy.run(subject_pca={"n_components": 7})
+    assert len(reads) == 4
+
+    held, read_image = [], Loader._read_image
+
+    def read_and_look(*arguments):
+        held.extend(copies.glob("*"))
+        return read_image(*arguments)
+
+    monkeypatch.setattr(Loader, "_read_image", read_and_look)
+    toy.run(compute={"copies": "none"})
+    assert len(reads) == 8 and not held
+
+
+def test_a_rerun_does_not_read_uncompressed_images_for_their_checksums(toy, monkeypatch):
+    for path in toy.root.glob("sub-*/func/*_bold.nii.gz"):
+        path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
+        path.unlink()
+    first = list(toy.run().runs["checksum"])
+    monkeypatch.delattr(scans, "file_checksum")
+    assert list(toy.run(subject_pca={"n_components": 7}).runs["checksum"]) == first
 
 
 @pytest.mark.parametrize("method", ["gica", "dual_regression", "bayes"])

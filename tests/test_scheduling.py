@@ -187,6 +187,15 @@ def test_a_budget_that_cannot_be_met_is_refused_with_the_figure(toy):
     assert groupica.check(toy.config(compute={"memory": needed, "workers": 4})).plan.workers == 1
 
 
+def test_a_run_that_is_solved_exactly_is_planned_for_beside_a_longer_one(empty):
+    """With L = 200, runs of up to 1,680 volumes are solved exactly."""
+    empty.fill(1, volumes=1650)
+    config = empty.config(subject_pca={"n_components": 200})
+    alone = groupica.check(config).plan.least_memory
+    empty.add("sub-02_task-rest", volumes=1700)
+    assert groupica.check(config).plan.least_memory >= alone
+
+
 def test_automatic_memory_respects_containers_and_slurm(tmp_path, monkeypatch):
     (tmp_path / "job/step").mkdir(parents=True)
     (tmp_path / "job/step/memory.max").write_text("max\n")

@@ -19,7 +19,7 @@ class Sizes:
     """What the stages' memory depends on."""
 
     runs: int
-    volumes: int  # of the longest run
+    lengths: frozenset[int]  # of the runs, in volumes
     voxels: int  # in the mask
     image_voxels: int  # in the largest stored volume
     resampled: bool
@@ -28,6 +28,11 @@ class Sizes:
     all_volumes: int  # of all the runs together
     all_components: int  # their L, likewise
     regressors: float  # the bytes of those that the runs' records hold
+
+    @property
+    def volumes(self) -> int:
+        """Of the longest run."""
+        return max(self.lengths)
 
     @property
     def row(self) -> float:

@@ -76,6 +76,10 @@ def _one_value_a_key(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if os.path.lexists(folder))
+
+
 def partial_name(path: Path) -> Path:
     return path.with_name(f".{path.name[:150]}.{uuid4().hex}.partial")
 

@@ -1,7 +1,6 @@
 """Stage results, each stored under a key made from its inputs and its own settings."""
 
 import json
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -23,6 +22,7 @@ from groupica.files.keys import file_checksum, key_of
 from groupica.linalg import Array
 
 BLOCKS = "blocks.i16"
+LONGEST_SLOT = 150  # characters of a file's name
 # numpy reads a header with `ast`, which in some Pythons fails now and then if two threads are in it.
 _PARSING = Lock()
 OWN_FILE = re.compile(r"(?P<slot>.+)\.(?P<key>[0-9a-f]{24})\.(npz|\w+\.(f32|i16))")
@@ -137,7 +137,7 @@ class Cache:
         A `shared` entry is the same whatever the cache's prefix.
         """
         folder = stage if shared else self.prefix + stage
-        entry = Entry(self.root / folder, slot[:150], key_of(__version__, stage, slot, *key_parts))
+        entry = Entry(self.root / folder, slot[:LONGEST_SLOT], key_of(__version__, stage, slot, *key_parts))
         if self.earlier:
             earlier = replace(entry, folder=self.earlier / entry.folder.name)
             if earlier.is_whole():
@@ -145,16 +145,39 @@ class Cache:
         self._used.add(entry)
         return entry
 
+    def size_of(self, stage: str, slots: Iterable[str]) -> int:
+        """The bytes that a shared stage holds for these slots, under any key."""
+        wanted, size = {slot[:LONGEST_SLOT] for slot in slots}, 0
+        for path, entry in _own_files(self.root / stage):
+            if entry.slot in wanted:
+                with suppress(FileNotFoundError):  # another job may just have dropped it
+                    size += path.stat().st_size
+        return size
+
+    def drop_superseded(self, stage: str) -> None:
+        """Frees a shared stage's room now. Unlike `prune`, it is safe while other jobs write other slots."""
+        for path in self._superseded(self.root / stage):
+            path.unlink(missing_ok=True)
+
     def prune(self, everything: bool = False) -> int:
         """Deletes superseded entries, or all, and never a file of another name. Returns the bytes freed."""
-        slots, freed = {(entry.folder, entry.slot) for entry in self._used}, 0
+        freed = 0
         for folder in filter(Path.is_dir, self.root.glob("*")):
             remove_partials(folder)
-            for match in filter(None, map(OWN_FILE.fullmatch, os.listdir(folder))):  # noqa: PTH208
-                entry = Entry(folder, match["slot"], match["key"])
-                if everything or (entry not in self._used and (folder, entry.slot) in slots):
-                    freed += (folder / match[0]).stat().st_size
-                    (folder / match[0]).unlink()
+            for path in [path for path, _ in _own_files(folder)] if everything else self._superseded(folder):
+                freed += path.stat().st_size
+                path.unlink()
             with suppress(OSError):
                 folder.rmdir()
         return freed
+
+    def _superseded(self, folder: Path) -> list[Path]:
+        slots = {entry.slot for entry in self._used if entry.folder == folder}
+        return [path for path, entry in _own_files(folder) if entry.slot in slots and entry not in self._used]
+
+
+def _own_files(folder: Path) -> Iterator[tuple[Path, Entry]]:
+    for path in folder.glob("*"):
+        match = OWN_FILE.fullmatch(path.name)
+        if match:
+            yield path, Entry(folder, match["slot"], match["key"])

@@ -45,7 +45,7 @@ def resources(settings: Compute, client: Any = None) -> tuple[float, int]:
 
 def study_sizes(model: Model, study: Study) -> Sizes:
     order, size = model.order(study) or GUESSED_ORDER, model.settings.subject_pca.n_components
-    volumes = max(len(member.frames) for member in study.members)
+    lengths = frozenset(len(member.frames) for member in study.members)
     if not isinstance(size, int):
         size = model.runs_keep * order
     ranks = (_likely_rank(member, model.settings.preprocess) for member in study.members)
@@ -56,11 +56,11 @@ def study_sizes(model: Model, study: Study) -> Sizes:
         kept = 0
     return Sizes(
         runs=len(study.members),
-        volumes=volumes,
+        lengths=lengths,
         voxels=_expected_voxels(study),
         image_voxels=max(study.grid.size, *(member.scan.grid.size for member in study.members)),
         resampled=study.resampled,
-        subject_components=min(size, volumes),
+        subject_components=min(size, max(lengths)),
         order=order,
         all_volumes=sum(len(member.frames) for member in study.members),
         all_components=kept,

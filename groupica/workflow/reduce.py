@@ -1,7 +1,7 @@
 """Subject PCA: loads and reduces each run, once, into the cache."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from groupica.compute.graphs import each
@@ -56,12 +56,17 @@ def concatenate(reduced: ReducedStudy) -> Stack:
 
 def reduction_memory(model: Model, sizes: Sizes) -> Need:
     settings, size = model.settings, sizes.subject_components
-    needed = loading_memory(sizes) + size * sizes.row
     order = sizes.order if model.maps_are_given or isinstance(settings.group_pca.n_components, int) else None
-    if is_long(sizes.volumes, size) and not Sizing(model, sizes.voxels, order).has_rule:
-        needed += (size + OVERSAMPLING) * sizes.row
-    elif sizes.volumes > LONGEST_MATRIX:
-        needed += DENSE * sizes.volumes**2
+    needs_all_axes = Sizing(model, sizes.voxels, order).has_rule
+
+    def solving(volumes: int) -> float:
+        if is_long(volumes, size) and not needs_all_axes:
+            return (size + OVERSAMPLING) * sizes.row
+        if volumes > LONGEST_MATRIX:  # loading has allowed for a smaller one
+            return DENSE * volumes**2
+        return 0
+
+    needed = loading_memory(sizes) + size * sizes.row + max(map(solving, sizes.lengths))
     return Need(0, needed, holds_run=True)
 
 
@@ -71,18 +76,20 @@ def reduce_runs(
     """Where the group's maps are `known` already, each run is also fitted to them while it is in memory."""
     loader, model = Loader.of(job, space), sizing.model
     key = (loader.key, loader.settings.normalize, model.whitening, sizing.weighs_voxels, sizing.key)
-    for member in members:
-        loader.copy_of(member)  # the workers' own claims on the cache do not come back from a cluster
+    if loader.copies:
+        loader.copies.make_room(members, loader.key)
     entries = [job.cache.entry("reduced", m.name, m.image_key, m.cleaning_key, key) for m in members]
     whole = each(Entry.is_whole, entries)
     if any(whole):
         log.info("%d of %d runs are already reduced with these inputs and settings.", sum(whole), len(whole))
     missing = [
-        (member, entry) for member, entry, done in zip(members, entries, whole, strict=True) if not done
+        _RunToReduce(member, entry, job.cache.entry("checksums", member.name, member.image_key))
+        for member, entry, done in zip(members, entries, whole, strict=True)
+        if not done
     ]
     estimates = Estimates.of(job, space, known) if known else None
     failures = each(partial(_reduce, loader, sizing, estimates), missing)
-    bad = {member.run: why for (member, _), why in zip(missing, failures, strict=True) if why}
+    bad = {item.member.run: why for item, why in zip(missing, failures, strict=True) if why}
     runs = []
     for member, entry in zip(members, entries, strict=True):
         if member.run in bad:
@@ -94,14 +101,24 @@ def reduce_runs(
     return runs, bad
 
 
-def _reduce(
-    loader: Loader, sizing: Sizing, estimates: Estimates | None, item: tuple[StudyMember, Entry]
-) -> str | None:
+@dataclass(frozen=True)
+class _RunToReduce:
+    member: StudyMember
+    entry: Entry
+    checksum_entry: Entry
+
+    def checksum(self) -> str:
+        """Of the image. It is kept, since without gzip it takes a read of the whole file."""
+        self.checksum_entry.ensure(lambda entry: entry.save(checksum=self.member.scan.content_key()))
+        return self.checksum_entry.load()["checksum"]
+
+
+def _reduce(loader: Loader, sizing: Sizing, estimates: Estimates | None, item: _RunToReduce) -> str | None:
     """Returns what is wrong with a bad run, so that the others still finish."""
-    member, entry = item
+    member, entry = item.member, item.entry
     try:
         with loader.series(member) as (series, rank):
-            _save_components(sizing, member, series, rank, entry)
+            _save_components(sizing, item, series, rank)
             if estimates and estimates.reads_images and not sizing.weighs_voxels:  # weighing overwrites it
                 estimates.store(_usable(ReducedRun.open(member, entry), sizing), series)
     except GroupICAError as error:
@@ -109,23 +126,21 @@ def _reduce(
     return None
 
 
-def _save_components(
-    sizing: Sizing, member: StudyMember, series: Series, rank: int | None, entry: Entry
-) -> None:
+def _save_components(sizing: Sizing, item: _RunToReduce, series: Series, rank: int | None) -> None:
     if rank == 0 or series.fluctuation <= 0:
         raise GroupICAError("nothing is left of it after cleaning.")
     baseline, share = series.baseline, first_share(series)
     axes, own_orders, weights = None, NO_RULES, None
     if sizing.has_rule:
         axes = temporal_axes(series, rank)
-        own_orders = sizing.own_orders(member, axes)
+        own_orders = sizing.own_orders(item.member, axes)
     size = sizing.size(own_orders)
     if sizing.weighs_voxels:
         series, weights = weigh_by_noise(series, rank)
     if axes is None or sizing.weighs_voxels:
         axes = temporal_axes(series, rank, max(size, sizing.order or 1))
     components = replace(subject_pca(series, axes, size, sizing.model.whitening), weights=weights)
-    ReducedRun.save(entry, components, axes, baseline, member.scan.content_key(), own_orders, share)
+    ReducedRun.save(item.entry, components, axes, baseline, item.checksum(), own_orders, share)
 
 
 def _usable(run: ReducedRun, sizing: Sizing) -> ReducedRun:

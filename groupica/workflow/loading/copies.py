@@ -5,18 +5,19 @@ a copy is kept, so the results never depend on the disk or on what was run befor
 """
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from groupica.compute.memory import Plan
+from groupica.files.disk import nearest_existing
 from groupica.inputs.study import Study, StudyMember
 from groupica.linalg import Array, Matrix, reciprocal, row_blocks
 from groupica.sections.stages import Compute
 from groupica.store.cache import Cache, Entry
-from groupica.workflow.job import Job
 
+STAGE = "cleaned"
 LEVELS = np.iinfo(np.int16).max
 MOST_BYTES = 100e9  # by default, as a quota may be far below what the disk shows as free
 FREE_SHARE = 0.5  # of the disk that the rest of the study leaves
@@ -33,25 +34,27 @@ class Cleaned:
 
 @dataclass(frozen=True)
 class Copies:
-    """Where a job looks for copies, and what it does about them."""
+    """Where a job looks for copies. If it keeps none, those of earlier jobs count as superseded."""
 
     cache: Cache
-    are_kept: bool  # or only those of earlier jobs are read
-    are_refused: bool  # those of earlier jobs are then superseded
-
-    @classmethod
-    def of(cls, job: Job) -> "Copies":
-        return cls(job.cache, job.plan.copies > 0, job.settings.compute.copies == 0)
+    are_kept: bool
 
     def entry(self, member: StudyMember, cleaning: object) -> Entry:
-        key = member.image_key, member.cleaning_key, cleaning, self.are_refused
-        return self.cache.entry("cleaned", member.name, *key, shared=True)
+        key = member.image_key, member.cleaning_key, cleaning, self.are_kept
+        return self.cache.entry(STAGE, member.name, *key, shared=True)
+
+    def make_room(self, members: Sequence[StudyMember], cleaning: object) -> None:
+        """Deletes the copies of these runs that will not be used, as the plan has counted on their room."""
+        for member in members:
+            self.entry(member, cleaning)  # the workers' own claims do not come back from a cluster
+        self.cache.drop_superseded(STAGE)
 
 
-def with_copies(plan: Plan, settings: Compute, study: Study, voxels: int, folder: Path) -> Plan:
-    """Adds the copies to a plan, if they fit on the disk that holds `folder`."""
+def with_copies(plan: Plan, settings: Compute, study: Study, voxels: int, cache: Cache) -> Plan:
+    """Adds the copies to a plan, if they fit on the cache's disk."""
     size = sum(2 * len(member.frames) + 12 for member in study.members) * voxels
-    room = shutil.disk_usage(folder).free - plan.disk
+    earlier = cache.size_of(STAGE, (member.name for member in study.members))
+    room = shutil.disk_usage(nearest_existing(cache.root)).free + earlier - plan.disk
     limit = min(MOST_BYTES, FREE_SHARE * room)
     if settings.copies != "auto":
         limit = min(int(settings.copies), room)

@@ -19,7 +19,6 @@ from groupica.stages.long_runs import SAMPLED_VOXELS
 from groupica.stages.preprocess import Series, clean_voxels, normalized
 from groupica.stages.screening.spikes import spiked_volume, spiked_voxel
 from groupica.stages.screening.steady_state import LOOKED_AT, unsettled_volumes
-from groupica.store.cache import Entry
 from groupica.workflow.job import Job
 from groupica.workflow.loading.copies import Cleaned, Copies, read_copy, round_run
 
@@ -36,7 +35,7 @@ class Loader:
     @classmethod
     def of(cls, job: Job, space: Space) -> "Loader":
         scratch = Scratch(job.cache.scratch, job.plan.run_memory)
-        return cls(space, job.settings.preprocess, scratch, Copies.of(job))
+        return cls(space, job.settings.preprocess, scratch, Copies(job.cache, job.plan.copies > 0))
 
     @property
     def key(self) -> object:
@@ -45,13 +44,11 @@ class Loader:
         cleaning = settings.model_dump(exclude={"drop_volumes", "confounds", "fd_threshold", "normalize"})
         return self.space.identity, cleaning | {"detrend": _detrends(settings)}
 
-    def copy_of(self, member: StudyMember) -> Entry | None:
-        return self.copies.entry(member, self.key) if self.copies else None
-
     @contextmanager
     def series(self, member: StudyMember) -> Iterator[tuple[Series, int | None]]:
         """The run, and the rank that cleaning left it if it was cleaned. It lasts as long as the context."""
-        copy, stored = self.copy_of(member), member.used.stored
+        copy = self.copies.entry(member, self.key) if self.copies else None
+        stored = member.used.stored
         with self.scratch.matrix((len(stored), self.space.size)) as data:
             if copy and copy.is_whole():
                 cleaned = read_copy(copy, data)
