@@ -271,7 +271,7 @@ def test_damage_to_any_cached_file_is_noticed_and_made_good(toy):
         content = bytearray(path.read_bytes())
         if path.suffix == ".f32" or "sub-02" not in path.name:
             content[len(content) // 2] ^= 0x40
-        if "sub-01" not in path.name or path.suffix == ".npz":
+        if "sub-01" not in path.name or path.suffix == ".msgpack":
             path.write_bytes(content)
     for path in cache.parent.glob("sub-*/func/*"):
         path.unlink()

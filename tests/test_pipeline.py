@@ -223,15 +223,15 @@ main(sys.argv[3:])
 def test_a_killed_run_carries_on_to_the_same_result(toy):
     expected, config = contents(toy.run("whole").path), toy.yaml(compute={"workers": 1})
     points = [
-        "reduced/*.npz",
-        "group_pca/*.npz",
+        "reduced/*.msgpack",
+        "group_pca/*.msgpack",
         "sub-03*_mixing.tsv",
         "desc-t_*",
         "connectivity/runs.tsv",
         "out/runs.tsv",
     ]
     for point, number in [
-        ("mask/*.npz", signal.SIGINT),
+        ("mask/*.msgpack", signal.SIGINT),
         ("reduced/*.baseline.f32", signal.SIGINT),
         *((point, signal.SIGKILL) for point in points),
     ]:

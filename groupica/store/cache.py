@@ -1,17 +1,15 @@
 """Stage results, each stored under a key made from its inputs and its own settings."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from io import BytesIO
 from math import prod
 from pathlib import Path
-from threading import Lock
 from typing import Any, Self
 
+import msgpack
 import numpy as np
 from isal.isal_zlib import crc32
 
@@ -23,9 +21,8 @@ from groupica.linalg import Array
 
 BLOCKS = "blocks.i16"
 LONGEST_SLOT = 150  # characters of a file's name
-# numpy reads a header with `ast`, which in some Pythons fails now and then if two threads are in it.
-_PARSING = Lock()
-OWN_FILE = re.compile(r"(?P<slot>.+)\.(?P<key>[0-9a-f]{24})\.(npz|\w+\.(f32|i16))")
+# Earlier releases left .npz files, which are superseded and deleted like any others.
+OWN_FILE = re.compile(r"(?P<slot>.+)\.(?P<key>[0-9a-f]{24})\.(msgpack|npz|\w+\.(f32|i16))")
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ class Entry:
     slot: str
     key: str
 
-    def _path(self, ending: str = "npz") -> Path:
+    def _path(self, ending: str = "msgpack") -> Path:
         return self.folder / f"{self.slot}.{self.key}.{ending}"
 
     def ensure(self, make: Callable[["Entry"], object]) -> Self:
@@ -71,11 +68,10 @@ class Entry:
         given = {name: array for name, array in arrays.items() if array is not None}
         contents = {"shapes": shapes, "checksums": checksums, "digest": key_of(shapes, checksums, given)}
         vars(self).pop("_contents", None)
-        buffer = BytesIO()
-        np.savez(buffer, contents=json.dumps(contents), **given)
+        packed = msgpack.packb({"contents": contents, "arrays": {k: _packed(v) for k, v in given.items()}})
         with atomic(self._path()) as stream:
-            stream.write(buffer.getbuffer())
-            stream.write(crc32(buffer.getbuffer()).to_bytes(4))
+            stream.write(packed)
+            stream.write(crc32(packed).to_bytes(4))
 
     def _write(self, ending: str, parts: Iterable[Array]) -> int:
         checksum = 0
@@ -93,9 +89,12 @@ class Entry:
 
     def load(self, *names: str) -> dict[str, Any]:
         """The named arrays, or all; one of no dimensions comes back as a Python value."""
-        with self._path().open("rb") as stream, _PARSING, np.load(stream) as stored:
-            arrays = {name: stored[name] for name in names or set(stored) - {"contents"}}
+        stored = self._unpacked()["arrays"]
+        arrays = {name: _array(*stored[name]) for name in names or stored}
         return {name: array if array.ndim else array.item() for name, array in arrays.items()}
+
+    def _unpacked(self) -> dict[str, Any]:
+        return msgpack.unpackb(memoryview(self._path().read_bytes())[:-4])
 
     def matrix(self, name: str, rows: int | None = None) -> DiskMatrix:
         """A stored matrix, or its first rows."""
@@ -113,7 +112,17 @@ class Entry:
 
     @cached_property
     def _contents(self) -> dict[str, Any]:
-        return json.loads(self.load("contents")["contents"])
+        return self._unpacked()["contents"]
+
+
+def _packed(value: Any) -> tuple[str, tuple[int, ...], bytes]:
+    array = np.asarray(value)
+    assert not array.dtype.hasobject, "only numbers and text can be stored"
+    return array.dtype.str, array.shape, array.tobytes()
+
+
+def _array(dtype: str, shape: list[int], content: bytes) -> Array:
+    return np.frombuffer(content, dtype).reshape(shape).copy()
 
 
 class Cache:
