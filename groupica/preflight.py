@@ -21,7 +21,7 @@ from groupica.store.output import refuse_foreign
 from groupica.workflow import index
 from groupica.workflow.analyses import plan_analyses
 from groupica.workflow.back_reconstruct import run_files
-from groupica.workflow.budget import make_plan, study_sizes
+from groupica.workflow.budget import make_plan, resources, study_sizes
 from groupica.workflow.loading.copies import with_copies
 from groupica.workflow.model import Model
 from groupica.workflow.models import model_of
@@ -105,7 +105,9 @@ def _first_needs(config: Config, sizes: Sizes) -> list[Need]:
 def _survey(config: Config, model: Model, problems: Problems) -> Study | None:
     if isinstance(model, ModelWithoutScans):
         return model.survey(problems)
-    study = survey(config.input, config.preprocess, find_runs(config.input), problems)
+    study = survey(
+        config.input, config.preprocess, find_runs(config.input), problems, resources(config.compute)
+    )
     with problems.collect():
         return study and without_low_ranks(model, study, problems)
     return study

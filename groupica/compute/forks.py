@@ -20,6 +20,7 @@ import psutil
 Result = TypeVar("Result")
 
 GROWTH = 100e6  # bytes that a copy may add, as for a figure at print size
+BATCH, WORTH_A_COPY = 128, 16  # brief calls
 
 _inherited: list[Callable[[], Any]] = []  # filled only in a copy
 
@@ -36,6 +37,13 @@ def call_all(calls: Sequence[Callable[[], Result]], memory: float, workers: int)
         return list(pool.map(_call, range(len(calls))))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def call_in_batches(calls: Sequence[Callable[[], Result]], memory: float, workers: int) -> Iterator[Result]:
+    """For very many brief calls, whose results need not all be held at once."""
+    for start in range(0, len(calls), BATCH):
+        batch = calls[start : start + BATCH]
+        yield from call_all(batch, memory, min(workers, len(batch) // WORTH_A_COPY))
 
 
 def _can_fork() -> bool:

@@ -1,13 +1,18 @@
 """Finds the runs and reads their headers and tables, collecting every problem before any computing."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
+from groupica.compute.forks import call_in_batches
 from groupica.errors import GroupICAError, Problems, listing
 from groupica.files.disk import require_file
 from groupica.files.keys import key_of
 from groupica.images.geometry import Geometry
 from groupica.images.headers import MAX_VOXELS, open_scan
+from groupica.images.scans import Scan
 from groupica.images.voxel_grid import Grid
 from groupica.inputs.auto_confounds import choose_confounds
 from groupica.inputs.confounds import Confounds
@@ -21,6 +26,9 @@ from groupica.inputs.study import NEEDS_SCANS, Study, StudyMember, report_bad
 from groupica.inputs.surfaces import on_meshes, require_smoothable
 from groupica.inputs.used_volumes import UsedVolumes, read_regressors, read_used_volumes
 from groupica.sections.scans import Band, Input, Preprocess, Reading
+
+Result = TypeVar("Result")
+Resources = tuple[float, int]  # the memory budget and the most workers
 
 KEPT_REGRESSORS = 20e6  # bytes; the runs beyond that read their tables again when they need them
 UNKNOWN_DUMMIES = (
@@ -43,14 +51,16 @@ def find_runs(settings: Input) -> RunListing:
     return find_listed_runs(settings.files or [], settings.filter, settings.raw)
 
 
-def survey(reading: Reading, cleaning: Preprocess, found: RunListing, problems: Problems) -> Study | None:
-    """None when no run is usable."""
-    members, bad, notes = [], {}, list(found.notes)
-    for run in found.runs:
-        try:
-            members.append(_member(run, reading, cleaning, notes))
-        except GroupICAError as error:
-            bad[run] = str(error)
+def survey(
+    reading: Reading,
+    cleaning: Preprocess,
+    found: RunListing,
+    problems: Problems,
+    resources: Resources = (0, 1),
+) -> Study | None:
+    """None when no run is usable. The tables of many runs are read on as many cores as `resources` allow."""
+    bad, notes = dict[Run, str](), list(found.notes)
+    members = _members(found.runs, reading, cleaning, resources, bad, notes)
     if not members:
         report_bad(bad, problems)
         return None
@@ -78,7 +88,7 @@ def survey(reading: Reading, cleaning: Preprocess, found: RunListing, problems: 
         notes.append(f"Unlike the other runs, these have no confounds file: {listing(lacking, 3)}.")
     members = [member for member in members if member.run not in bad]
     with problems.collect():
-        members = _with_confounds(members, cleaning, bad, notes)
+        members = _with_confounds(members, cleaning, resources, bad, notes)
     study = Study(members, target, reading, {}, found.tables, notes).without(bad, problems)
     if not study.members:
         return None
@@ -88,12 +98,60 @@ def survey(reading: Reading, cleaning: Preprocess, found: RunListing, problems: 
     return replace(study, placement=placement)
 
 
-def _member(run: Run, reading: Reading, cleaning: Preprocess, notes: list[str]) -> StudyMember:
+def _members(
+    runs: Sequence[Run],
+    reading: Reading,
+    cleaning: Preprocess,
+    resources: Resources,
+    bad: dict[Run, str],
+    notes: list[str],
+) -> list[StudyMember]:
+    """Adds the runs that cannot be read to `bad`."""
+    drop = None if cleaning.drop_volumes == "auto" else int(cleaning.drop_volumes)
+    dummies = None if reading.dummy_volumes == "auto" else int(reading.dummy_volumes)
+    scans = dict(_attempts({run: partial(_open, run, reading) for run in runs}, bad))
+    tables = {
+        run: partial(read_used_volumes, run, scan.n_volumes, drop, cleaning.fd_threshold, dummies)
+        for run, scan in scans.items()
+    }
+    members = {
+        run: partial(_member, run, scans[run], used, reading, dummies, notes)
+        for run, used in _attempts(tables, bad, resources)
+    }
+    return [member for _, member in _attempts(members, bad)]
+
+
+def _attempts(
+    calls: Mapping[Run, Callable[[], Result]], bad: dict[Run, str], resources: Resources = (0, 1)
+) -> Iterator[tuple[Run, Result]]:
+    """Each run with its call's result. A run whose call fails is added to `bad` instead."""
+
+    def attempt(call: Callable[[], Result]) -> Result | GroupICAError:
+        try:
+            return call()
+        except GroupICAError as error:
+            return error
+
+    outcomes = call_in_batches([partial(attempt, call) for call in calls.values()], *resources)
+    for run, outcome in zip(calls, outcomes, strict=True):
+        if isinstance(outcome, GroupICAError):
+            bad[run] = str(outcome)
+        else:
+            yield run, outcome
+
+
+def _open(run: Run, reading: Reading) -> Scan:
     if run.problem:
         raise GroupICAError(run.problem)
     scan = open_scan(run.images)
     if run.mask and reading.mask == "auto":
         open_scan(run.mask)
+    return scan
+
+
+def _member(
+    run: Run, scan: Scan, used: UsedVolumes, reading: Reading, dummies: int | None, notes: list[str]
+) -> StudyMember:
     timing = read_timing(run.sidecars, check_tr=reading.tr == "auto" and "tr" not in run.cells)
     tr = timing.tr or scan.tr
     if "tr" in run.cells:
@@ -102,9 +160,6 @@ def _member(run: Run, reading: Reading, cleaning: Preprocess, notes: list[str]) 
         if timing.tr and abs(timing.tr - reading.tr) > 1e-3:
             notes.append(f"`input.tr` is {reading.tr:g} s, overriding the sidecars' {timing.tr:g} s.")
         tr = reading.tr
-    drop = None if cleaning.drop_volumes == "auto" else int(cleaning.drop_volumes)
-    dummies = None if reading.dummy_volumes == "auto" else int(reading.dummy_volumes)
-    used = read_used_volumes(run, scan.n_volumes, drop, cleaning.fd_threshold, dummies)
     unseen = _unseen_dummies(run, used, scan.n_volumes, dummies)
     if unseen is None and run.events:
         notes.append(UNKNOWN_DUMMIES)
@@ -137,7 +192,11 @@ def _unseen_dummies(run: Run, used: UsedVolumes, n_volumes: int, given: int | No
 
 
 def _with_confounds(
-    members: list[StudyMember], cleaning: Preprocess, bad: dict[Run, str], notes: list[str]
+    members: list[StudyMember],
+    cleaning: Preprocess,
+    resources: Resources,
+    bad: dict[Run, str],
+    notes: list[str],
 ) -> list[StudyMember]:
     """Settles what is regressed out, and adds the runs that lack it to `bad`."""
     names, remedy = tuple(cleaning.confounds), ""
@@ -150,19 +209,21 @@ def _with_confounds(
         )
         if choice.note:
             notes.append(choice.note)
-    settled, room = [], KEPT_REGRESSORS
-    for member in members:
-        try:
-            values = read_regressors(member.run, member.scan.n_volumes, names, member.frames)
-        except GroupICAError as error:
-            bad[member.run] = str(error) + (remedy if names else "")
-            continue
+    settled, room, lacking = [], KEPT_REGRESSORS, dict[Run, str]()
+    by_run = {member.run: member for member in members}
+    tables = {
+        run: partial(read_regressors, run, member.scan.n_volumes, names, member.frames)
+        for run, member in by_run.items()
+    }
+    for run, values in _attempts(tables, lacking, resources):
+        member = by_run[run]
         filter_tr = member.tr if cleaning.high_pass or cleaning.low_pass else None
         key = key_of(values, filter_tr)
         room -= values.nbytes
         if room >= 0:
             member = replace(member, used=replace(member.used, regressors=values))
         settled.append(replace(member, confounds=names, n_regressors=values.shape[1], regressors_key=key))
+    bad |= {run: reason + (remedy if names else "") for run, reason in lacking.items()}
     return settled
 
 

@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from tests.helpers import command, confounds_frame, write_tsv
+
 PROGRAM = """
 import os, sys, threading
 from groupica.compute.forks import call_all
@@ -53,3 +55,17 @@ def test_copies_are_made_only_within_the_budget_and_without_other_threads():
 
 def test_the_page_is_the_same_from_one_process_or_several(clean):
     assert output_of(BOTH_WAYS, clean.path) == "1"
+
+
+def test_tables_that_are_read_in_copies_give_the_same_runs_and_problems(empty):
+    empty.fill(34, volumes=30)
+    write_tsv(empty.file("07", "timeseries.tsv"), confounds_frame(0, 29))
+    write_tsv(empty.file("30", "timeseries.tsv"), confounds_frame(0, 30).drop(columns="trans_x"))
+    cleaning = {"confounds": ["motion6"], "fd_threshold": 0.5}
+    shared, alone = (
+        command("check", empty.yaml(preprocess=cleaning, compute={"workers": workers})) for workers in (2, 1)
+    )
+    assert shared.stderr == alone.stderr
+    assert "29 rows for 30 volumes" in shared.stderr and "sub-30" in shared.stderr
+    assert shared.stdout.partition("Memory")[0] == alone.stdout.partition("Memory")[0]
+    assert "32 runs of 32 subjects" in shared.stdout
