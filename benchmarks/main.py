@@ -55,8 +55,8 @@ def whole_study(folder, study, decomposing):
 def rows(folder):
     study, peers = simulate(folder / "study", voxel_size=3, networks=25), {}
     for case, sections, flags in JOBS:
-        inflating = best(floor(study) for _ in range(3))
-        ours = best(run(folder, study, 25, **sections) for _ in range(3))
+        turns = [(floor(study), run(folder, study, 25, **sections)) for _ in range(3)]
+        inflating, ours = map(best, zip(*turns, strict=True))
         notes = f"{ours.seconds / inflating.seconds:.1f}x the time of inflating; {ours}"
         if flags not in peers:
             peers[flags] = nilearn(folder, study, 25, *flags)

@@ -12,6 +12,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from isal import igzip
 from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import linear_sum_assignment
 
@@ -51,7 +52,10 @@ def save(path, data, affine=AFFINE, tr=2.0):
     image = nib.Nifti1Image(data, affine)
     image.header.set_xyzt_units("mm", "sec")
     image.header["pixdim"][4] = tr
-    image.to_filename(path)
+    if path.name.endswith(".nii.gz"):  # nibabel's own gzip would take a tenth of the tests' time
+        path.write_bytes(igzip.compress(image.to_bytes(), 1, mtime=0))
+    else:
+        image.to_filename(path)
     return path
 
 
