@@ -8,6 +8,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import weakref
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,8 +18,9 @@ import pytest
 from click.testing import CliRunner
 
 import groupica
-from groupica import GroupICAError
+from groupica import GroupICAError, pipeline
 from groupica.cli import main
+from groupica.compute.forks import no_collection
 from groupica.files.disk_matrix import Scratch
 from groupica.images import scans
 from groupica.images.scans import Scan
@@ -346,6 +349,34 @@ def test_the_users_choices_are_followed_and_never_overwritten(toy):
     assert results.components["label"][0] == "=A"
     assert list(results.connectivity().index) == ["ic001", "ic004", "ic003"]
     assert table.read_text() == mine
+
+
+def test_a_runs_memory_goes_to_the_next_and_is_freed_with_its_stage(toy, monkeypatch):
+    rooms, held, matrix = [], {}, Scratch.matrix
+
+    @contextmanager
+    def watched(scratch, shape):
+        with matrix(scratch, shape) as data:
+            if not any(room() is data.base for room in rooms):
+                rooms.append(weakref.ref(data.base))
+            yield data
+
+    def count_before(name):
+        stage = getattr(pipeline, name)
+
+        def counting(*arguments):
+            held[name] = sum(room() is not None for room in rooms)
+            return stage(*arguments)
+
+        monkeypatch.setattr(pipeline, name, counting)
+
+    monkeypatch.setattr(Scratch, "matrix", watched)
+    count_before("concatenate")
+    count_before("describe_components")
+    with no_collection():
+        toy.run(back_reconstruction={"method": "bayes"}, compute={"workers": 1})
+    assert len(rooms) == 2
+    assert held == {"concatenate": 0, "describe_components": 0}
 
 
 def test_runs_too_large_for_memory_go_through_disk(toy, monkeypatch):

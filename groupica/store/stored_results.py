@@ -383,6 +383,7 @@ class StoredResults:
         -------
         dict
             Its `name`, `formula`, `features`, `subjects`, `contrasts`, `correction` and other settings.
+            A contrast's `unused_runs` are those of the model's runs that it gives no weight.
 
         Examples
         --------
