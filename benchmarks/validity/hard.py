@@ -66,6 +66,10 @@ def skew_2(rng, table):
     return rng.exponential(size=(len(table), FEATURES)) - 1
 
 
+def partly_skewed(rng, table):
+    return np.where(np.arange(FEATURES) >= 0.9 * FEATURES, skew_2(rng, table), noise(rng, table))
+
+
 def skewed_and_noisier(rng, table):
     return skew_2(rng, table) * np.where(column(table["group"] == "a"), 2, 1)
 
@@ -190,6 +194,9 @@ CASES = EQUAL | {
     "Relatives who change together, as `blocks`": Model(
         COHORT, NESTING, "ses", changing_together, at_visit(0.5, "2"), blocks="family"
     ),
+    "... and whose families are each in one arm, without `blocks`": Model(
+        COHORT, NESTING, "group:ses", changing_together, treated(1.0, "2")
+    ),
     "Groups of four whole sites, with 10 people each": Model(
         WHOLE_SITES, "group + (1|site)", "group", by_site, in_group(2.5)
     ),
@@ -208,6 +215,9 @@ CASES = EQUAL | {
     ),
     "The mean of 20 values of skew 2": Model(people(20), "1", "intercept", skew_2, in_group(1.0)),
     "... of 60": Model(people(60), "1", "intercept", skew_2, in_group(0.5)),
+    "... of 20, with only a tenth of the features skewed": Model(
+        people(20), "1", "intercept", partly_skewed, in_group(1.0)
+    ),
     "20 against 20, with skew 2 and twice the SD": Model(
         people(20, 20), "group", "group", skewed_and_noisier, in_group(2)
     ),

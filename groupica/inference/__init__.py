@@ -1,7 +1,6 @@
 """Group tests of the measures and the maps, under any number of statistical models."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from groupica.inference.map_tests import TestedMaps
 from groupica.inference.memory import maps_disk, model_memory
 from groupica.inference.methods_text import describe_model
 from groupica.inference.model_step import TestModel
-from groupica.inference.relatives import reused_families
+from groupica.inference.relatives import with_families_by_site
 from groupica.inference.settings import SECTION, ModelSettings, models_of
 from groupica.inference.study_model import (
     MEASURED_LATER,
@@ -113,8 +112,7 @@ class Statistics(Analysis):
     def _adjusted(self, sample: Sample, study: Study, measures: Measures) -> Sample:
         if self.options.harmonize:
             sample = with_fixed_site(sample, self.options.harmonize.site, study, measures)
-        sample = adjust_in_study(sample, study, measures)
-        return replace(sample, warnings=[*sample.warnings, *reused_families(sample, study, measures)])
+        return with_families_by_site(adjust_in_study(sample, study, measures), study, measures)
 
     @staticmethod
     def figures() -> dict[str, Drawing]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from groupica.analysis.design.formula import covariate_key, plain_formula, random_parts
@@ -69,23 +69,43 @@ def find_groupings(
     return Groupings(families, sites, [])
 
 
-def reused_families(sample: Sample, study: Study, measures: Measures) -> Iterator[str]:
-    """Warns of family codes that seem to start again at each site, which would join strangers."""
+def with_families_by_site(sample: Sample, study: Study, measures: Measures) -> Sample:
+    """Adds a grouping by site and family where the families' codes seem to start again at each site.
+
+    The codes keep their own random intercept, so the model holds whether they join relatives or strangers.
+    """
     groupings = list(_groupings_of(sample.settings))
     alone = {own[0] for own in groupings if len(own) == 1} - {own[-1] for own in groupings if len(own) > 1}
     for column in sample.covariates:
         if covariate_key(column) not in alone or not FAMILY.fullmatch(covariate_key(column)):
             continue
-        families = sample.covariates[column]
         with suppress(GroupICAError):  # A site that cannot be read is reported where it is needed.
             for site in NuisanceReader(sample, study, measures).sites():
-                homes = site.values.groupby(sample.covariates["sub"]).transform("first").groupby(families)
-                if (homes.nunique() > 1).mean() > 0.5:
-                    yield (
-                        f"In {sample.title}, most values of {column} occur at more than one {site.name}. If "
-                        f"each {site.name} numbers its own, strangers count as relatives and p values are "
-                        f"too small. Give each {column} a code of its own, or write (1|{site.name}/{column})."
-                    )
+                homes = site.values.groupby(sample.covariates["sub"]).transform("first")
+                if (homes.groupby(sample.covariates[column]).nunique() > 1).mean() > 0.5:
+                    return _with_grouping(sample, column, site.name, homes)
+    return sample
+
+
+def _with_grouping(sample: Sample, family: str, site: str, homes: "Series") -> Sample:
+    settings = sample.settings
+    name = covariate_key(f"{family}_within_{site}")
+    if settings.blocks == family:
+        changes = {"formula": f"{settings.formula} + (1|{covariate_key(family)})", "blocks": name}
+    else:
+        changes = {"formula": f"{settings.formula} + (1|{name})"}
+    families = sample.covariates[family]
+    note = (
+        f"In {sample.title}, most values of {family} occur at more than one {site}, as if each {site} "
+        f"numbered its own. So the model also groups the people who share both, as {name}."
+    )
+    columns = {covariate_key(family): families, name: homes.fillna("") + "/" + families}
+    return replace(
+        sample,
+        settings=settings.model_copy(update=changes),
+        covariates=sample.covariates.assign(**columns),
+        notes=[*sample.notes, note],
+    )
 
 
 def _groupings_of(model: ModelSettings) -> Iterator[tuple[str, ...]]:

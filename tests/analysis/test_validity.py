@@ -108,6 +108,15 @@ def test_heavy_tails_do_not_pass_for_skew():
     assert sum(Family(Fitted(values, [hypothesis]), [hypothesis]).method.skew for values in studies) <= 2
 
 
+def test_skew_in_a_tenth_of_the_features_is_seen_even_beside_true_effects():
+    ones = np.ones((20, 1))
+    hypothesis = Hypothesis.of_columns(ones, ones[:, :0])
+    studies = (
+        hard.partly_skewed(np.random.default_rng(seed), ones) + np.arange(50) % 2 for seed in range(40)
+    )
+    assert sum(Family(Fitted(values, [hypothesis]), [hypothesis]).method.skew for values in studies) >= 28
+
+
 def test_with_equal_variances_the_power_is_that_of_least_squares():
     case = CASES["8 against 32"]
     auto, plain, robust = (rate(case.but(variances=name), 80, True) for name in ("auto", "equal", "unequal"))

@@ -168,14 +168,14 @@ def test_a_change_within_subjects_is_judged_within_them():
         added(table.assign(site=table["ses"]), "ses")
 
 
-def test_family_codes_that_start_again_at_each_site_are_pointed_out(study):
-    warning = "most values of family occur at more than one site"
+def test_family_codes_that_start_again_at_each_site_are_also_grouped_by_site(study):
+    both = "(1|family_within_site)"
     describe(study, site=list("xxyyzz") * 2, family=list("pppppp" + "qqqqqq"), age=np.arange(12))
-    assert warning in notes(study, formula="age", blocks="family")
-    assert warning in notes(study, formula="age + (1|family)", adjust=[])
-    assert warning not in notes(study, formula="age + (1|site/family)")
+    assert both in notes(study, formula="age", blocks="family")
+    assert both in notes(study, formula="age + (1|family)", adjust=[])
+    assert both not in notes(study, formula="age + (1|site/family)")
     describe(study, site=list("xxyyzz") * 2, family=list("ppqqrrssttuu"), age=np.arange(12))
-    assert warning not in notes(study, formula="age", blocks="family")
+    assert both not in notes(study, formula="age", blocks="family")
 
 
 def test_another_name_for_the_subject_is_answered_with_the_right_one(study):

@@ -225,7 +225,7 @@ def build_design(
             if reason := _obstacle(model, structure, contrast, weights):
                 reasons[f"{contrast.term}: {contrast.name}"] = reason
                 continue
-            distrust = "blocks" if has_relatives else _distrust(contrast, structure, effects)
+            distrust = "blocks" if has_relatives else _distrust(model, contrast, structure, effects)
             comparison = Comparison(
                 term=contrast.term,
                 contrast=contrast.name,
@@ -318,8 +318,14 @@ def _has_room_between(structure: Structure, weights: Array) -> bool:
     return not weights[:, steady].any() or np.linalg.matrix_rank(model.fixed[firsts][:, steady]) < len(firsts)
 
 
-def _distrust(contrast: Contrast, structure: Structure, effects: list[RandomEffects]) -> str:
+def _distrust(model: Columns, contrast: Contrast, structure: Structure, effects: list[RandomEffects]) -> str:
     """Returns a reason to doubt the model's covariance, which the design alone gives."""
+    # Relatives may change together, which misleads a comparison of the changes of whole families.
+    steady = [own.values[model.firsts] for own in contrast.predictors if not own.varies]
+    if structure.cluster_name != "sub" and 0 < len(steady) < len(contrast.predictors):
+        kinds = np.unique(np.hstack(steady), axis=0, return_inverse=True)[1].ravel()
+        if is_nested(structure.blocks.clusters, kinds):
+            return "blocks"
     # An intercept takes any two of a person's visits to be equally alike, which three or more seldom are.
     slopes = {slope for own in effects if "sub" in own.part.grouping for slope in own.part.slopes}
     varying = {predictor.expression for predictor in contrast.predictors if predictor.varies}

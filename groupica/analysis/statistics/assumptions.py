@@ -12,7 +12,7 @@ import numpy as np
 from groupica.analysis.statistics.fitted import Fitted, Sample
 from groupica.analysis.statistics.model import Hypothesis, stratum
 from groupica.analysis.statistics.sandwich import Sandwich
-from groupica.linalg import Array, column_basis, reciprocal
+from groupica.linalg import Array, column_basis, reciprocal, spans
 
 EXAMINED_VALUES = 2**19
 MOST_EXAMINED = 1000  # The decision rests on at most this many features, from all along the matrix.
@@ -21,6 +21,9 @@ SPREAD_P = 0.035
 # With few features the test sees less and the sandwich costs less, so it is used sooner.
 SPREAD_P_OF_ONE = 0.25
 SKEW_P = 0.03
+FLIPS = 199
+FLIPPED_VALUES = 2**15
+TRIMMED = 0.1
 COVERED = 0.9  # The sandwich is used only if it sees this share of the variance.
 AS_MANY = 0.9  # The sandwich is taken as free if it has this share of the model's degrees of freedom.
 
@@ -185,39 +188,42 @@ def _describing_columns(sandwich: Sandwich, used: Array) -> Array:
 
 
 def _is_skewed(fitted: Fitted, hypothesis: Hypothesis, examined: dict[Sample, Examined]) -> bool:
-    """Tests, by flipping signs, whether what the hypothesis compares is symmetric.
+    """Tests, by flipping the signs of the residuals, whether what the hypothesis compares is symmetric.
 
-    The skew may be shared by all the features, differ in sign, or be in a few of them. As with the spread,
-    the model's residuals and those under the hypothesis have to agree.
+    The skew may be shared by all the features, differ in sign, or be in a few of them. The residuals are
+    flipped about their trimmed mean, since heavy tails would pass for skew about the mean itself.
     """
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (SHUFFLES + 1, len(hypothesis.model.subjects)))
+    from scipy.stats import trim_mean
+
+    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (FLIPS + 1, len(hypothesis.model.subjects)))
     signs[0] = 1
+    # Skew matters less in a large study, so fewer of its features are examined.
+    step = -(-sum(own.residuals.size for own in examined.values()) // FLIPPED_VALUES)
     parts = []
     for sample, own in examined.items():
-        if hypothesis in sample.sums:
-            kernels = sample.sandwich(hypothesis).kernels
-            turn, rows = stratum(sample.structure.model.subjects, kernels)
-            values = turn @ own.residuals
-            restricted = values + turn @ kernels @ fitted.results[hypothesis].scores[:, own.columns]
-            asymmetries = [_asymmetry(values - np.median(values, axis=0)), _asymmetry(restricted)]
-            parts.append(signs[:, np.flatnonzero(sample.present)[rows]] @ np.array(asymmetries))
+        if hypothesis not in sample.sums:
+            continue
+        turn, rows = stratum(sample.structure.model.subjects, sample.sandwich(hypothesis).kernels)
+        if len(rows) > 3:
+            values = turn @ own.residuals[:, ::step]
+            values -= trim_mean(values, TRIMMED)
+            values = (values * reciprocal(np.abs(values).max(axis=0))).T.astype(np.float32, order="C")
+            flips = signs[:, None, np.flatnonzero(sample.present)[rows]]
+            parts.append(np.vstack([_l_skewness(flips[span] * values) for span in spans(len(flips), 16)]))
     if not parts:
         return False
-    scores = np.concatenate(parts, axis=2)
-    squares = np.square(scores)
-    statistics = np.array(
-        [scores.sum(axis=2) ** 2, squares.sum(axis=2), (squares * squares * squares).sum(axis=2)]
-    )
-    p = np.mean(statistics >= statistics[..., :1] * (1 - 1e-9), axis=2).min(axis=0)
-    return bool(p.max() <= SKEW_P)
+    skews = np.hstack(parts)
+    squares = np.square(skews)
+    statistics = np.array([skews.sum(axis=1) ** 2, squares.sum(axis=1), (squares**3).sum(axis=1)])
+    return bool(np.mean(statistics >= statistics[:, :1] * (1 - 1e-5), axis=1).min() <= SKEW_P)
 
 
-def _asymmetry(values: Array) -> Array:
-    """Returns what each row adds to the gap between a robust centre and the mean, scaled to unit length.
-
-    Unlike the third moment, that gap does not take heavy tails or a noisy group for skew.
-    """
-    values = values * reciprocal(np.sqrt(np.square(values).mean(axis=0)))
-    bounded = np.tanh(values)
-    gaps = bounded - values * (1 - np.square(bounded)).mean(axis=0)
-    return gaps * reciprocal(np.linalg.norm(gaps, axis=0))
+def _l_skewness(values: Array) -> Array:
+    """Returns the L-skewness along the last axis (Hosking 1990), which outliers sway little."""
+    count = values.shape[-1]
+    ranks = np.arange(count)
+    first = ranks / (count - 1)
+    second = first * (ranks - 1) / (count - 2)
+    weights = np.c_[2 * first - 1, 6 * second - 6 * first + 1].astype(values.dtype)
+    moments = (np.sort(values) @ weights).astype(float)
+    return moments[..., 1] * reciprocal(np.round(moments[..., 0], 5))
