@@ -179,13 +179,13 @@ class Job:
 
 
 @contextmanager
-def started(config: Config, quiet: bool) -> Iterator[Job]:
+def started(config: Config, quiet: bool, loads_again: bool = False) -> Iterator[Job]:
     """Connects to any cluster, and checks everything that can be checked before computing."""
     with ExitStack() as stack:
         stack.enter_context(logging_to(None, logging.WARNING if quiet else logging.INFO))
         client = stack.enter_context(cluster_client(config.compute.scheduler))
         model = model_of(config, config.input)
-        checked = preflight(config, model, client)
+        checked = preflight(config, model, client, loads_again)
         checked.problems.raise_any()
         assert checked.study and checked.plan and checked.join
         if client:

@@ -57,7 +57,8 @@ class Checked:
     join: Join | None = None
 
 
-def preflight(config: Config, model: Model, client: Any = None) -> Checked:
+def preflight(config: Config, model: Model, client: Any = None, loads_again: bool = False) -> Checked:
+    """Checks and plans a job. A command that loads the runs more often than `run` does sets `loads_again`."""
     problems = Problems()
     ledger = Ledger()
     study = None
@@ -91,22 +92,29 @@ def preflight(config: Config, model: Model, client: Any = None) -> Checked:
 
     with problems.collect():
         sizes = study_sizes(study, recipe, model.expected_voxels(study))
+        later = _later_needs(config, analyses, sizes, study, atlas_is_sound=not problems.messages)
         plan = make_plan(
             config.compute,
             recipe,
             sizes,
             before=_first_needs(config, sizes),
             model=model.memory(sizes),
-            after=_later_needs(config, analyses, sizes, study, atlas_is_sound=not problems.messages),
-            later_imports=ANALYSIS_IMPORTS + (REPORT_IMPORTS if config.report else ()),
+            after=later,
+            later_imports=_later_imports(config, model),
             client=client,
         )
         written = model.disk(sizes) + sum(analysis.disk(sizes) for analysis in analyses)
         checked.plan = replace(plan, disk=plan.disk + written)
         _check_disk(config.output, checked.plan.disk)
         cache = Cache(config.output / names.CACHE)
-        checked.plan = with_copies(checked.plan, config.compute, study, sizes.voxels, cache)
+        loads_again = loads_again or recipe.loads_runs_again or any(need.holds_run for need in later)
+        checked.plan = with_copies(checked.plan, config.compute, study, sizes.voxels, cache, loads_again)
     return checked
+
+
+def _later_imports(config: Config, model: Model) -> tuple[str, ...]:
+    for_analyses = () if "timecourses" in model.lacks else ANALYSIS_IMPORTS
+    return for_analyses + (REPORT_IMPORTS if config.report else ())
 
 
 def _later_needs(

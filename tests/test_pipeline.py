@@ -29,6 +29,7 @@ from groupica.method.load import CleanedRun
 from groupica.method.models.concatenated import SpatialICA
 from groupica.store.output import locked
 from groupica.store.steps import Workspace
+from groupica.tools.orders import compare_orders
 from tests.helpers import command, confounds_frame, make_run, rows, save, write_tsv
 
 
@@ -75,13 +76,13 @@ def test_a_template_is_fitted_in_one_read_of_each_run(toy, clean, reads):
     shutil.rmtree(toy.root.parent / "out/cache/estimates")
     next((toy.root.parent / "out/sub-02").rglob("*_components.nii.gz")).unlink()
     np.testing.assert_allclose(rows(toy.run(**settings).subject_maps(sub="02")), first, atol=1e-5)
-    assert len(reads) == 4
+    assert reads[4:] == ["02"]
 
 
 @pytest.mark.parametrize("method", ["dual_regression", "gig_ica", "bayes"])
 def test_no_image_is_read_twice_and_the_copies_change_no_result(toy, reads, method):
     settings = {"back_reconstruction": {"method": method}, "group_pca": {"n_components": 3}}
-    toy.run(preprocess={"normalize": "intensity"})
+    toy.run(preprocess={"normalize": "intensity"}, **settings)
     from_copies = toy.run(**settings)
     assert sorted(reads) == ["01", "02", "03", "04"]
     without = toy.run("without", compute={"copies": "none"}, **settings)
@@ -91,8 +92,21 @@ def test_no_image_is_read_twice_and_the_copies_change_no_result(toy, reads, meth
     )
 
 
+def test_only_a_job_that_loads_the_runs_again_begins_copies(toy, reads):
+    assert not (toy.run().path / "cache/cleaned").exists()
+    reads.clear()
+    (toy.root / "participants.tsv").write_text("sub\tage\n01\t20\n02\t35\n03\t41\n04\t58\n")
+    tests = {"formula": "age", "features": ["maps"], "adjust": []}
+    results = toy.run("tested", analysis={"statistics": tests})
+    assert sorted(reads) == ["01", "02", "03", "04"]
+    assert len(list(results.path.glob("cache/cleaned/*.i16"))) == 4
+    reads.clear()
+    compare_orders(toy.config("compared"), [2, 3], quiet=True)
+    assert sorted(reads) == ["01", "02", "03", "04"]
+
+
 def test_a_copy_follows_the_cleaning_and_a_damaged_one_is_made_again(toy, reads):
-    toy.run()
+    toy.run(compute={"copies": "1GB"})
     results = toy.run(preprocess={"detrend": True})
     assert len(reads) == 8
     (copy,) = results.path.glob("cache/cleaned/sub-02*.i16")
@@ -115,6 +129,7 @@ def test_a_study_does_without_copies_where_the_disk_is_short(toy, monkeypatch):
         "input": {"bids": toy.root},
         "output": toy.root.parent / "out",
         "group_pca": {"n_components": 4},
+        "back_reconstruction": {"method": "dual_regression"},
         "report": False,
     }
     plan = groupica.check(config).plan
@@ -128,7 +143,7 @@ def test_a_study_does_without_copies_where_the_disk_is_short(toy, monkeypatch):
 
 
 def test_copies_count_as_room_for_themselves_and_give_way_before_the_work(toy, monkeypatch, reads):
-    copies = toy.run().path / "cache/cleaned"
+    copies = toy.run(compute={"copies": "1GB"}).path / "cache/cleaned"
     plan = groupica.check(toy.config()).plan
     free = plan.disk + plan.copies / 2
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free))
@@ -279,7 +294,6 @@ def test_results_outlive_their_cache_inputs_and_place(toy, tmp_path, reads):
     before = contents(results.path)
     (results.path / "cache/reduced/mine.txt").write_text("mine")
     next(results.path.glob("cache/reduced/sub-02*data.f32")).write_bytes(b"cut")
-    shutil.rmtree(results.path / "cache/cleaned")
     reads.clear()
     assert contents(toy.run().path) == before
     assert reads == ["02"]

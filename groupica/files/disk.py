@@ -103,8 +103,9 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
         with partial.open("wb") as stream:
             yield stream
         partial.replace(path)
-    finally:
+    except BaseException:
         partial.unlink(missing_ok=True)
+        raise
 
 
 def write_text(path: Path, text: str) -> None:

@@ -285,6 +285,8 @@ def _under_header(path: Path, rows: list[list[str]]) -> Table:
         if name and count > 1
     }
     for number, row in enumerate(rows, 1):
+        if len(row) == len(header):
+            continue
         if any(cell.strip() for cell in row[len(header) :]):
             raise GroupICAError(
                 f"Data row {number} of {path} has {len(row)} cells under a header of {len(header)}."

@@ -82,7 +82,9 @@ def with_families_by_site(sample: Sample, study: Study, measures: Measures) -> S
         with suppress(GroupICAError):  # A site that cannot be read is reported where it is needed.
             for site in NuisanceReader(sample, study, measures).sites():
                 homes = site.values.groupby(sample.covariates["sub"]).transform("first")
-                if (homes.groupby(sample.covariates[column]).nunique() > 1).mean() > 0.5:
+                families = sample.covariates[column]
+                is_reused = (homes.groupby(families).nunique() > 1).mean() > 0.5
+                if is_reused and (sample.covariates["sub"].groupby([homes, families]).nunique() > 1).any():
                     return _with_grouping(sample, column, site.name, homes)
     return sample
 

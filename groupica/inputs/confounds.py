@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
+from fnmatch import fnmatchcase, translate
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,13 @@ OTHER_NAMES = {
 _ANY_OTHER_NAME = re.compile("|".join(OTHER_NAMES))
 
 
+# The runs of a study share most of their columns' names, so each name is worked on only once.
+@lru_cache(maxsize=4096)
+def _plain(name: str) -> str:
+    return re.sub(r"_(?=\d+$)", "", name)
+
+
+@lru_cache(maxsize=4096)
 def _usual_name(column: str) -> str:
     if _ANY_OTHER_NAME.fullmatch(column):
         for pattern, usual in OTHER_NAMES.items():
@@ -177,13 +185,10 @@ class Confounds:
 
         An underscore before a trailing number is ignored, because fMRIPrep's versions differ in it.
         """
-
-        def plain(name: str) -> str:
-            return re.sub(r"_(?=\d+$)", "", name)
-
-        columns = filter(None, self.table.columns)
+        matches = re.compile(translate(pattern)).match
+        matches_plainly = re.compile(translate(_plain(pattern))).match
         return [
-            name for name in columns if fnmatchcase(name, pattern) or fnmatchcase(plain(name), plain(pattern))
+            name for name in self.table.columns if name and (matches(name) or matches_plainly(_plain(name)))
         ]
 
     def _compcor(self, mask: str) -> list[str]:

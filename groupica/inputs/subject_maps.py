@@ -160,9 +160,9 @@ def _smoother(grid: Geometry, fwhm: float) -> Callable[[Array, Array], Array]:
 
 
 def _is_signed(row: Array) -> bool:
-    below = -np.fmin(row, 0).sum()
-    above = np.fmax(row, 0).sum()
-    return bool(below > SIGNED * (below + above))
+    size = np.abs(row).sum()
+    below = (size - row.sum()) / 2
+    return bool(below > SIGNED * size)
 
 
 @dataclass(frozen=True)
@@ -180,9 +180,9 @@ class Totals:
         present = np.zeros(whole.size, np.int32)
         values = np.zeros(whole.size)
         for row in read_maps(whole, fwhm, runs):
-            signed += int(_is_signed(row))
             missing = np.isnan(row)
             row[missing] = 0
+            signed += int(_is_signed(row))
             present += ~missing
             values += row
         return cls(len(runs), signed, present, values)

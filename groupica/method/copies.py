@@ -1,4 +1,4 @@
-"""This module keeps a compact copy of each cleaned run, so that no image is read and cleaned twice.
+"""This module keeps a compact copy of each cleaned run, so that no job reads and cleans an image twice.
 
 Each voxel's values are stored in 16 bits, scaled to that voxel's range. Every run is rounded in this way when
 it is first read, even if no copy is kept, so the results never depend on the disk or on earlier jobs.
@@ -31,12 +31,17 @@ class Cleaned:
     rank: int | None  # This is the rank that cleaning left.
 
 
-def with_copies(plan: Plan, settings: Compute, study: Study, voxels: int, cache: Cache) -> Plan:
-    """Adds the copies to a plan, if they fit on the cache's disk."""
+def with_copies(
+    plan: Plan, settings: Compute, study: Study, voxels: int, cache: Cache, loads_again: bool
+) -> Plan:
+    """Adds the copies to a plan, if they fit on the cache's disk.
+
+    Writing them takes time, so by default they are begun only by a job that loads each run again.
+    """
     size = sum(2 * len(run.frames) + 12 for run in study.runs) * voxels
     earlier = cache.size_of(COPIES, (run.name for run in study.runs))
     room = shutil.disk_usage(nearest_existing(cache.root)).free + earlier - plan.disk
-    limit = min(MOST_BYTES, FREE_SHARE * room)
+    limit = min(MOST_BYTES, FREE_SHARE * room) if loads_again or earlier else 0
     if settings.copies != "auto":
         limit = min(int(settings.copies), room)
     if not study.has_scans or size > limit:

@@ -91,8 +91,8 @@ def local_workspace(
 ) -> Iterator[Workspace]:
     """Plans a job that writes no results, and runs it on this process's threads."""
     plan = make_plan(compute, recipe, sizes, model=needs)
-    if recipe.reads_images and recipe.uses_subject_pca:  # Otherwise each run is loaded only once.
-        plan = with_copies(plan, compute, study, sizes.voxels, cache)
+    if recipe.loads_runs_again:
+        plan = with_copies(plan, compute, study, sizes.voxels, cache, loads_again=True)
     with scheduled("threads", plan.workers):
         yield Workspace.planned(cache, plan)
 

@@ -102,6 +102,11 @@ class Recipe(Record):
         return not (self.maps_are_given and self.reads_images)
 
     @property
+    def loads_runs_again(self) -> bool:
+        """Returns whether back-reconstruction loads the runs a second time. Given maps are fitted at once."""
+        return self.reads_images and not self.maps_are_given
+
+    @property
     def reduction(self) -> Reduction:
         if not self.uses_subject_pca:
             return Reduction(0)

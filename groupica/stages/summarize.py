@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from groupica.linalg import Array, reciprocal
+from groupica.linalg import Array, reciprocal, row_blocks
 
 
 @dataclass
@@ -30,11 +30,13 @@ class Moments:
                 continue
             total.count += covered
             weight = covered * reciprocal(total.count)
-            for row, mean, squares in zip(maps, total.mean, total.squares, strict=True):
-                gap = row - mean
+            for rows in row_blocks(maps):
+                gap = maps[rows] - total.mean[rows]
                 step = gap * weight
-                mean += step
-                squares += gap * step * (total.count - 1)
+                total.mean[rows] += step
+                gap *= step
+                gap *= total.count - 1
+                total.squares[rows] += gap
         assert total, "there is at least one subject"
         return total
 

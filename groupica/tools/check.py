@@ -26,11 +26,6 @@ def summary(checked: Checked) -> Iterator[str]:
         yield f"Disk: about {in_units(plan.disk)}, with the cache."
         if plan.copies:
             yield f"Of that, {in_units(plan.copies)} is copies of the cleaned runs (`compute.copies`)."
-        elif study and study.has_scans:
-            yield (
-                "No copies of the cleaned runs will be made (`compute.copies`), so some steps read the "
-                "images again."
-            )
     if not checked.problems.messages:
         yield "No problems found."
 

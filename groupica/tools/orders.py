@@ -68,7 +68,7 @@ def compare_orders(
             "another model."
         )
     orders = read_orders(orders)
-    with started(_with_order(config, max(orders, default=2)), quiet) as job:
+    with started(_with_order(config, max(orders, default=2)), quiet, loads_again=True) as job:
         # Separate folders in the cache keep this command and `run` from superseding each other's work.
         workspace = replace(job.workspace, cache=Cache(job.workspace.cache.root, "orders_"))
         with locked(config.output, workspace) as output, job.workers():

@@ -89,7 +89,7 @@ def test_a_stronger_half_of_a_network_is_found_and_the_rest_is_untouched(doubled
     assert found["component"].tolist() == [cluster.component]
 
 
-def test_models_are_cached_apart_and_no_test_of_maps_reads_the_scans_again(doubled, monkeypatch):
+def test_models_are_cached_apart_and_only_the_first_test_of_maps_reads_the_scans(doubled, monkeypatch):
     reads, original = [], Scan.read
 
     def read(self, *arguments):
@@ -122,7 +122,7 @@ def test_models_are_cached_apart_and_no_test_of_maps_reads_the_scans_again(doubl
     run(first, arms)
     assert reads == []
     run(first, arms, in_x)
-    assert reads == []
+    assert reads and len(reads) == len(set(reads))
     results = run(first, arms, in_x | {"correction": "voxel"})
     assert reads == []
     assert stamps == {path: path.stat().st_mtime_ns for path in folder.iterdir()}

@@ -195,7 +195,9 @@ def _is_skewed(fitted: Fitted, hypothesis: Hypothesis, examined: dict[Sample, Ex
     """
     from scipy.stats import trim_mean
 
-    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), (FLIPS + 1, len(hypothesis.model.subjects)))
+    signs = np.random.default_rng(0).choice(
+        np.array([-1, 1], np.float32), (FLIPS + 1, len(hypothesis.model.subjects))
+    )
     signs[0] = 1
     # Skew matters less in a large study, so fewer of its features are examined.
     step = -(-sum(own.residuals.size for own in examined.values()) // FLIPPED_VALUES)

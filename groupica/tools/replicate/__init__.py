@@ -96,7 +96,11 @@ def replicate(
         raise GroupICAError(f"--orders: the study already has {asked.pop()} components. Give another order.")
 
     config = read_config(study.config | {"report": False})
-    with started(config, quiet) as job, locked(study.path) as output, _scratch(study) as scratch:
+    with (
+        started(config, quiet, loads_again=len(asked) > 1) as job,
+        locked(study.path) as output,
+        _scratch(study) as scratch,
+    ):
         others = {n: job_at_order(job, study, n) for n in sorted(asked - {study.record.n_components})}
         reopened = Reopened.of(study, job, output, scratch)
         with job.workers():
