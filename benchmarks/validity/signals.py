@@ -177,6 +177,7 @@ CASES = {
     "... 14 of 20": partial(scaled, 14),
     "... 10 of 20, with twice the gain": partial(scaled, 10, gain=2),
     "... 10 of 20, 1.2 times as strong": partial(scaled, 10, times=1.2),
+    "... 10 of 20, 1.1 times as strong": partial(scaled, 10, times=1.1),
     "... 6 of 20, in a group that is 30% noisier": partial(scaled, 6, noise=1.3),
     "Spectra, 74 volumes against 148": partial(compared, spectra, {"seconds": 148}),
     "... a TR of 4 s against 2 s": partial(compared, spectra, {"tr": 4.0}),

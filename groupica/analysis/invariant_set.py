@@ -15,7 +15,8 @@ from groupica.linalg import Array, present_mean
 # A contrast takes (runs, columns) values, and returns each column's effect and its standard error.
 Contrast = Callable[[Array], tuple[Array, Array]]
 
-UNEVEN_P = 0.05  # The networks' effects count as unequal below this p.
+# The networks' effects count as unequal below this p. It is lenient, as pooling unequal ones biases the rest.
+UNEVEN_P = 0.25
 IN_STEP = 2  # Two effects count as equal within this many standard errors.
 LEAST_ERROR = 0.01  # However large the study, effects within a few hundredths of each other count as equal.
 # All the networks together have one vote on the mode. A gain scales the noise too, and it often does not
