@@ -87,6 +87,7 @@ def describe_components(
         judgements = judge_maps(maps, space, measures, study.in_mni, settings)
     _apply_origin(judgements, origin)
     diagnostics = decomposition.diagnostics
+    coordinates = None if maps is None else space.coordinates()
     rows = []
     for k, name in enumerate(decomposition.components):
         suggested = judgements[k].get(INHERITED, {}).get("network", judgements[k]["network"])
@@ -100,16 +101,15 @@ def describe_components(
             **{measure: measures[k][measure] for measure in MEASURES},
             "converged": diagnostics.converged,
         }
-        rows.append(row if maps is None else row | _peaks(maps[k], space))
+        if maps is not None and coordinates is not None:
+            row |= _peaks(maps[k], coordinates, space.scale)
+        rows.append(row)
     return rows
 
 
-def _peaks(values: Array, space: Space) -> dict[str, Any]:
-    """Returns the columns that locate a map's peaks, if the geometry has coordinates."""
-    coordinates = space.coordinates()
-    if coordinates is None:
-        return {}
-    indices = networks.peaks(values, coordinates, apart=PEAKS_APART * space.scale)
+def _peaks(values: Array, coordinates: Array, scale: float) -> dict[str, Any]:
+    """Returns the columns that locate a map's peaks."""
+    indices = networks.peaks(values, coordinates, apart=PEAKS_APART * scale)
     peaks = np.round(coordinates[indices], 1) + 0.0  # Adding 0 turns -0 into 0.
     columns = dict(zip(("peak_x", "peak_y", "peak_z"), peaks[0], strict=True))
     return columns | {"peaks": "; ".join("({:g}, {:g}, {:g})".format(*peak) for peak in peaks)}
