@@ -43,7 +43,9 @@ def within_the_least_budget(folder, study, runs):
 
 def reading_connectivity(folder, study):
     """Whole scripts, with Python's start and the imports."""
-    run(folder, study, 100, input=first_subjects(study, MANY // 2), analysis={"task": False})
+    every_volume = {"confounds": [], "fd_threshold": "none"}  # Censoring would leave a rank below N.
+    subjects = first_subjects(study, MANY // 2)
+    run(folder, study, 100, input=subjects, preprocess=every_volume, analysis={"task": False})
     loop = "[results.connectivity(sub=sub) for sub in results.subjects]"
     at_once, looped, pivoted = (
         process("-c", LOAD + code, folder / "ours") for code in ("results.connectivity_array()", loop, PIVOT)

@@ -49,6 +49,12 @@ def rows(folder):
             "scikit-learn",
             scikit_learn(algorithm="deflation"),
         ),
+        (
+            "FastICA, deflation, at the peer's tolerance",
+            {"algorithm": "fastica", "mode": "deflation", "tolerance": 1e-4},
+            "scikit-learn",
+            scikit_learn(algorithm="deflation"),
+        ),
         ("Kurtosis", {"algorithm": "kurtosis"}, "scikit-learn's cube", scikit_learn(fun="cube")),
     ]
     for case, options, peer, function in cases:

@@ -9,7 +9,17 @@ from typing import Any
 from groupica.analyses import plan_analyses
 from groupica.components.choices import check_choices
 from groupica.components.judge import check_labelling
-from groupica.compute.memory import FORMULAS, LIBRARIES, PLOTTING, SCIPY, Need, Plan, Sizes, in_units
+from groupica.compute.memory import (
+    FORMULAS,
+    LIBRARIES,
+    MOST_KEPT,
+    PLOTTING,
+    SCIPY,
+    Need,
+    Plan,
+    Sizes,
+    in_units,
+)
 from groupica.config import Config
 from groupica.errors import GroupICAError, Problems
 from groupica.files.disk import nearest_existing
@@ -127,7 +137,8 @@ def _later_needs(
     needs += [need for analysis in analyses for need in analysis.memory(sizes)]
     if config.report:
         drawing = PLOTTING + 3 * sizes.maps + 4.0 * study.grid.size * sizes.order
-        needs.append(Need(drawing, libraries=LIBRARIES, has_workers=False))
+        kept = min(max((need.shared / 2 for need in needs), default=0), MOST_KEPT)
+        needs.append(Need(drawing + kept, libraries=LIBRARIES, has_workers=False))
     return needs
 
 

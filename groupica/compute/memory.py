@@ -13,6 +13,8 @@ SCIPY = 70e6  # Importing scipy.signal adds this much.
 FORMULAS = 100e6  # This covers scipy.signal, pandas and formulaic.
 LIBRARIES = 145e6  # This covers those three, scikit-learn and nilearn.
 PLOTTING = 185e6  # Matplotlib, the anatomy and the figures add this much to the libraries.
+# The allocator keeps about half of the memory that a worker thread has freed, up to this much.
+MOST_KEPT = 64e6
 
 
 @dataclass(frozen=True)
