@@ -53,7 +53,8 @@ class Ledger:
 
 
 def stamp_of(path: Path) -> Stamp:
-    return path.stat().st_size, path.stat().st_mtime_ns, file_checksum(path)
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, file_checksum(path)
 
 
 def is_intact(path: Path, stamp: Stamp) -> bool:

@@ -121,8 +121,6 @@ class Output:
         # Libraries change the warning filters for a while, and on several threads may leave them changed.
         with collecting_warnings() as warnings, timing, catch_warnings():
             step.write(folder, self.workspace)
-        for unfinished in list(folder.rglob(".*.partial")):  # An earlier try may have been killed.
-            unfinished.unlink()
         record = replace(record, files=stamps(folder, ["**/*"]), warnings=warnings)
         self.ledger.staged[step.product] = record
         self.ledger.save(self.root)
@@ -137,6 +135,8 @@ class Output:
                 shutil.rmtree(folder)
         self.ledger.save(self.root)
         staging.mkdir(parents=True, exist_ok=True)
+        for unfinished in list(staging.rglob(".*.partial")):  # An earlier try may have been killed.
+            unfinished.unlink()
         known = self.ledger.products.get(product)
         if known and known.key == key:  # Only some of its files are missing or changed.
             for name, stamp in known.files.items():
