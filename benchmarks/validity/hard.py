@@ -140,6 +140,7 @@ THRICE = visits(people(40, 40), "ses", list("123"))
 MONTHS = visits(people(30, 30), "months", [0.0, 6, 12, 18])
 TRIAL = with_gaps(visits(in_families(people(18, 18), 3, 3), "ses", list("123")), 0.22)
 COHORT = with_gaps(visits(in_families(people(60, 60), 2, 8), "ses", list("12")), 0.3)
+LARGE_FAMILIES = with_gaps(visits(in_families(people(60, 60), 4, 8), "ses", list("12")), 0.3)
 LOPSIDED = people(30, 30).assign(dose=np.random.default_rng(0).lognormal(0, 1, 60))
 WHOLE_SITES = people(40, 40).assign(site=(np.arange(80) // 10).astype(str))
 LARGE_SITES = people(120, 120).assign(site=(np.arange(240) // 15).astype(str))
@@ -196,6 +197,9 @@ CASES = EQUAL | {
     ),
     "... and whose families are each in one arm, without `blocks`": Model(
         COHORT, NESTING, "group:ses", changing_together, treated(1.0, "2")
+    ),
+    "... in families of four": Model(
+        LARGE_FAMILIES, NESTING, "group:ses", changing_together, treated(1.0, "2")
     ),
     "Groups of four whole sites, with 10 people each": Model(
         WHOLE_SITES, "group + (1|site)", "group", by_site, in_group(2.5)

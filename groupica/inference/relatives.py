@@ -79,10 +79,10 @@ def with_families_by_site(sample: Sample, study: Study, measures: Measures) -> S
     for column in sample.covariates:
         if covariate_key(column) not in alone or not FAMILY.fullmatch(covariate_key(column)):
             continue
+        families = sample.covariates[column]
         with suppress(GroupICAError):  # A site that cannot be read is reported where it is needed.
             for site in NuisanceReader(sample, study, measures).sites():
                 homes = site.values.groupby(sample.covariates["sub"]).transform("first")
-                families = sample.covariates[column]
                 is_reused = (homes.groupby(families).nunique() > 1).mean() > 0.5
                 if is_reused and (sample.covariates["sub"].groupby([homes, families]).nunique() > 1).any():
                     return _with_grouping(sample, column, site.name, homes)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase, translate
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
@@ -185,11 +185,9 @@ class Confounds:
 
         An underscore before a trailing number is ignored, because fMRIPrep's versions differ in it.
         """
-        matches = re.compile(translate(pattern)).match
-        matches_plainly = re.compile(translate(_plain(pattern))).match
-        return [
-            name for name in self.table.columns if name and (matches(name) or matches_plainly(_plain(name)))
-        ]
+        columns = filter(None, self.table.columns)
+        plain = _plain(pattern)
+        return [name for name in columns if fnmatchcase(name, pattern) or fnmatchcase(_plain(name), plain)]
 
     def _compcor(self, mask: str) -> list[str]:
         """Returns the names of the leading aCompCor columns that were computed in this mask."""

@@ -11,7 +11,7 @@ from nilearn.mass_univariate import permuted_ols
 from scipy.stats import binom, norm
 
 from benchmarks.validity import CASES, adjustment, designs, hard, maps, rate, signals
-from groupica.analysis.design import Design
+from groupica.analysis.design import Design, build_design
 from groupica.analysis.statistics import Hypothesis, assumptions, fit_features
 from groupica.analysis.statistics.family import Family
 from groupica.analysis.statistics.fitted import Fitted
@@ -115,6 +115,16 @@ def test_skew_in_a_tenth_of_the_features_is_seen_even_beside_true_effects():
         hard.partly_skewed(np.random.default_rng(seed), ones) + np.arange(50) % 2 for seed in range(40)
     )
     assert sum(Family(Fitted(values, [hypothesis]), [hypothesis]).method.skew for values in studies) >= 28
+
+
+def test_the_changes_of_whole_families_get_the_sandwich_and_those_within_families_do_not():
+    def reasons(table):
+        design = build_design(hard.NESTING, table, ["group:ses"])
+        return {own.hypothesis.distrust for own in design.comparisons}
+
+    table = hard.LARGE_FAMILIES
+    assert reasons(table) == {"blocks"}
+    assert reasons(table.assign(group=np.where(table["sub"].astype(int) % 2, "a", "b"))) == {""}
 
 
 def test_with_equal_variances_the_power_is_that_of_least_squares():

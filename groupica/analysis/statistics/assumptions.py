@@ -74,7 +74,7 @@ def choose_method(fitted: Fitted, hypotheses: Sequence[Hypothesis]) -> Method:
     leading = _spanning(sample, hypotheses)
     if not reason and any(_spread_goes_with(fitted, own, examined, len(leading)) for own in leading):
         reason = "spread"
-    skew = any(_is_skewed(fitted, own, examined) for own in leading)
+    skew = any(_is_skewed(own, examined) for own in leading)
     # Permuting independent rows is right for errors of any shape, but flipping signs is not.
     if not reason and not fitted.model.random:
         return Method(skew=skew)
@@ -187,7 +187,7 @@ def _describing_columns(sandwich: Sandwich, used: Array) -> Array:
     return column_basis(centred * varies, 1e-6)
 
 
-def _is_skewed(fitted: Fitted, hypothesis: Hypothesis, examined: dict[Sample, Examined]) -> bool:
+def _is_skewed(hypothesis: Hypothesis, examined: dict[Sample, Examined]) -> bool:
     """Tests, by flipping the signs of the residuals, whether what the hypothesis compares is symmetric.
 
     The skew may be shared by all the features, differ in sign, or be in a few of them. The residuals are
@@ -222,6 +222,7 @@ def _is_skewed(fitted: Fitted, hypothesis: Hypothesis, examined: dict[Sample, Ex
 
 def _l_skewness(values: Array) -> Array:
     """Returns the L-skewness along the last axis (Hosking 1990), which outliers sway little."""
+    # `scipy.stats.lmoment` gives the same values, but needs SciPy 1.15 and takes ten times as long.
     count = values.shape[-1]
     ranks = np.arange(count)
     first = ranks / (count - 1)
